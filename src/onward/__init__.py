@@ -1,0 +1,1 @@
+"""Onward keeps an AI agent's work alive when the agent does not last."""
