@@ -1,0 +1,1 @@
+"""Calls to other systems. Nothing here knows about workflows or the store."""
