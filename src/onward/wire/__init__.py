@@ -1,0 +1,1 @@
+"""What travels between clients and the service: request and reply types, and error codes."""
