@@ -1,0 +1,1 @@
+"""Unplanned handover: workflows, leases, checkpoints, steps and effects."""
