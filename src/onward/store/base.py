@@ -1,0 +1,109 @@
+"""What a dialect must provide, and the migrations that both share."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+from onward.errors import Error
+from onward.rules.ledger import Key
+from onward.store.tables import Table, Writes
+
+Records = Sequence[Sequence[Any]]
+
+MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
+FORMAT_VERSION = len(MIGRATIONS)
+
+
+class Unavailable(Error):
+    """The database cannot be used just now. A write that ended this way may or may not have happened."""
+
+    def __init__(self, cause: str, **details: Any) -> None:
+        super().__init__(f"{cause}. Try again shortly.", "SERVICE_UNAVAILABLE", details)
+
+
+class Conflict(Exception):
+    """Another transaction got there first. Nothing was written, so decide again."""
+
+
+class Reader(ABC):
+    @abstractmethod
+    async def fetch(self, sql: str, *values: Any) -> Records: ...
+
+    @abstractmethod
+    async def select(self, table: Table, keys: list[Key]) -> Records:
+        """The rows whose keys equal or start with these, which are all of one length."""
+
+
+class Transaction(Reader):
+    @abstractmethod
+    async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
+        """Lock and read rows without waiting. Also returns the keys of those that someone else has locked."""
+
+    @abstractmethod
+    async def clock(self) -> int:
+        """The database's time, now."""
+
+    @abstractmethod
+    async def write(self, writes: Writes) -> None: ...
+
+    @abstractmethod
+    async def migrate(self, script: str) -> None:
+        """Run a migration, respelled for this database."""
+
+
+class Store(Reader):
+    description: str  # for people: it never holds a password
+    holders_folder: Path  # where the embedded holders on this machine keep their locks
+
+    def __init__(self) -> None:
+        self.on_hint: Callable[[], None] = lambda: None
+        self._skew = 0
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def transaction(self) -> AbstractAsyncContextManager[Transaction]:
+        """A write transaction. When the block ends without an error, it is on disk."""
+
+    @abstractmethod
+    async def scan(self, sql: str, *values: Any) -> Records:
+        """As `fetch`, for a query that may take long."""
+
+    @abstractmethod
+    async def format_version(self, reader: Reader) -> int:
+        """The number of migrations applied; 0 in an empty database."""
+
+    @abstractmethod
+    def hint(self) -> None:
+        """Tell other processes, if there is a way, to look for work now and not at their next poll."""
+
+    def estimated_clock(self) -> int:
+        """The database's time without asking it. Good enough to show ages, never to decide."""
+        return time.time_ns() // 1000 + self._skew
+
+    async def is_current(self, reader: Reader) -> bool:
+        found = await self.format_version(reader)
+        if found > FORMAT_VERSION:
+            raise Error(
+                f"{self.description} has format {found}, and this Onward reads up to {FORMAT_VERSION}. "
+                "It was left untouched. Upgrade Onward."
+            )
+        return found == FORMAT_VERSION
+
+    async def apply_migrations(self, transaction: Transaction) -> None:
+        """Call this holding the database's migration lock: another process may have just done the same."""
+        if await self.is_current(transaction):
+            return
+        applied = await self.format_version(transaction)
+        if not applied:
+            await transaction.migrate("CREATE TABLE migrations (version BIGINT PRIMARY KEY, name TEXT NOT NULL);")
+        for version, path in enumerate(MIGRATIONS[applied:], applied + 1):
+            await transaction.migrate(path.read_text(encoding="utf-8"))
+            await transaction.fetch("INSERT INTO migrations VALUES (?, ?)", version, path.stem)

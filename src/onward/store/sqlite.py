@@ -1,0 +1,217 @@
+"""SQLite: one file, shared by a server and any number of embedded clients."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import cache
+from operator import ne
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from onward.errors import Error
+from onward.rules.ledger import Key
+from onward.store.base import Conflict, Reader, Records, Store, Transaction, Unavailable
+from onward.store.tables import Table, Writes
+
+LOCK_WAIT_SECONDS = 5
+# A hop to a thread and back costs more than a quick sync, but a slow sync on the loop would stall every request.
+QUICK_COMMIT_SECONDS = 0.002
+APPLICATION_ID = int.from_bytes(b"Onwd")
+OUTAGES = (apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError)
+
+APPEND_ONLY = r"""
+CREATE TRIGGER \1_never_change BEFORE UPDATE ON \1 BEGIN SELECT RAISE(ABORT, '\1 are append-only'); END;
+CREATE TRIGGER \1_stay BEFORE DELETE ON \1 WHEN EXISTS (SELECT 1 FROM workflows WHERE id = OLD.workflow_id)
+BEGIN SELECT RAISE(ABORT, '\1 are append-only'); END;
+CREATE TRIGGER IF NOT EXISTS unfinished_workflows_stay BEFORE DELETE ON workflows
+WHEN OLD.status NOT IN ('completed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'only finished workflows are pruned'); END;
+"""
+
+
+class Connection(Transaction):
+    def __init__(self, path: Path) -> None:
+        self.db = apsw.Connection(str(path), statementcachesize=400)
+
+    def query(self, sql: str, values: tuple[Any, ...] = ()) -> Records:
+        try:
+            return self.db.execute(sql, values).fetchall()
+        except OUTAGES as error:
+            raise Unavailable(f"The database cannot be used ({error})") from error
+
+    async def fetch(self, sql: str, *values: Any) -> Records:
+        return self.query(sql, values)
+
+    async def select(self, table: Table, keys: list[Key]) -> Records:
+        return self.db.executemany(_select(table, len(keys[0])), keys).fetchall()
+
+    async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
+        return await self.select(table, keys), []  # the transaction has the whole file
+
+    async def clock(self) -> int:
+        return time.time_ns() // 1000
+
+    async def write(self, writes: Writes) -> None:
+        run = self.db.executemany
+        for table, keys in writes.deletes.items():
+            run(f"DELETE FROM {table.name} WHERE {_matching(table.key)}", keys)
+        for table, pairs in writes.updates.items():
+            # SQLite rewrites the index of every column that is set, changed or not, so set only those that changed.
+            groups: dict[tuple[bool, ...], list[tuple[Any, ...]]] = {}
+            for before, after in pairs:
+                values = table.values(after)
+                old = (*before.columns(), None) if table.is_document else table.values(before)
+                groups.setdefault(tuple(map(ne, old, values)), []).append(values)
+            for changed, rows in groups.items():
+                run(_update(table, changed), rows)
+        for table, new_rows in writes.inserts.items():
+            run(_insert(table), map(table.values, new_rows))
+
+    async def migrate(self, script: str) -> None:
+        script = re.sub(r"APPEND ONLY (\w+);", APPEND_ONLY, re.sub(r"--.*", "", script))
+        self.query(script.replace("SERIAL KEY", "INTEGER PRIMARY KEY"))
+
+
+class Sqlite(Store):
+    def __init__(self, target: str) -> None:
+        super().__init__()
+        if "://" in target or target == ":memory:":
+            raise Error("The database must be the path of a SQLite file, or a postgresql:// URL.")
+        # Resolved, so that every spelling of the path shares one folder of locks.
+        self.path = Path(target).expanduser().resolve()
+        self.description = str(self.path)
+        self.holders_folder = self.path.with_name(self.path.name + "-holders")
+        self._connections: list[Connection] = []
+        self._turn = asyncio.Lock()
+        self._commit_thread = ThreadPoolExecutor(1, "onward-commit")
+        self._scan_thread = ThreadPoolExecutor(1, "onward-scan")
+        self._commit_seconds = 0.0
+
+    async def open(self) -> None:
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.path.exists():  # SQLite gives its other files the same mode
+                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._connections = [Connection(self.path) for _ in range(3)]
+            self._writer, self._reader, self._scanner = self._connections
+            for reader in (self._reader, self._scanner):
+                reader.db.set_busy_timeout(LOCK_WAIT_SECONDS * 1000)  # readers wait only while a log is recovered
+            is_current = await self.is_current(self._reader)
+            await self._when_unlocked(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864"
+            )
+            if not is_current:
+                async with self.transaction() as transaction:
+                    await self.apply_migrations(transaction)
+                    await transaction.fetch(f"PRAGMA application_id = {APPLICATION_ID}")
+        except (OSError, apsw.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Error(f"Cannot open {self.path}: {cause}. Name an Onward database, in a writable folder.") from error
+
+    async def close(self) -> None:
+        self._commit_thread.shutdown()
+        self._scan_thread.shutdown()
+        while self._connections:
+            self._connections.pop().db.close()
+
+    async def format_version(self, reader: Reader) -> int:
+        sql = "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id"
+        ((owner, objects),) = await reader.fetch(sql)
+        if not objects:
+            return 0
+        if owner != APPLICATION_ID:
+            raise Error(f"{self.path} is another program's database. It was left untouched. Name another file.")
+        return int((await reader.fetch("SELECT coalesce(max(version), 0) FROM migrations"))[0][0])
+
+    async def fetch(self, sql: str, *values: Any) -> Records:
+        return self._reader.query(sql, values)
+
+    async def select(self, table: Table, keys: list[Key]) -> Records:
+        return await self._reader.select(table, keys)
+
+    async def scan(self, sql: str, *values: Any) -> Records:
+        return await asyncio.get_running_loop().run_in_executor(self._scan_thread, self._scanner.query, sql, values)
+
+    def hint(self) -> None:
+        """Processes that share a file have only their polls."""
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        db = self._writer.db
+        async with self._turn:
+            try:
+                await self._when_unlocked("BEGIN IMMEDIATE")
+                changes_before = db.total_changes()
+                yield self._writer
+                if db.total_changes() == changes_before:
+                    db.execute("COMMIT")
+                elif self._commit_seconds < QUICK_COMMIT_SECONDS:
+                    self._timed_commit()
+                else:
+                    await self._in_commit_thread(self._timed_commit)
+            except apsw.ConstraintError as error:
+                raise Conflict(str(error)) from error
+            except OUTAGES as error:
+                raise Unavailable(f"The database cannot be written ({error})") from error
+            finally:
+                if db.in_transaction:
+                    db.execute("ROLLBACK")
+
+    async def _when_unlocked(self, sql: str) -> None:
+        """Poll for the write lock. SQLite's own wait would block the loop."""
+        give_up_at, pause = time.monotonic() + LOCK_WAIT_SECONDS, 0.0005
+        while True:
+            try:
+                self._writer.db.execute(sql).fetchall()
+                return
+            except apsw.BusyError:
+                if time.monotonic() > give_up_at:
+                    raise Unavailable("Another process is keeping the database locked") from None
+                await asyncio.sleep(pause)
+                pause = min(pause * 1.2, 0.01)
+
+    def _timed_commit(self) -> None:
+        began = time.perf_counter()
+        self._writer.db.execute("COMMIT")
+        # Capped, so that the occasional checkpoint of the log does not pass for a slow disk.
+        took = min(time.perf_counter() - began, 2 * QUICK_COMMIT_SECONDS)
+        self._commit_seconds += (took - self._commit_seconds) / 8
+
+    async def _in_commit_thread(self, work: Callable[[], None]) -> None:
+        running = self._commit_thread.submit(work)
+        try:
+            await asyncio.wrap_future(running)
+        except asyncio.CancelledError:
+            if not running.cancel():
+                running.exception()  # the connection is that thread's until it is done
+            raise
+
+
+def _matching(columns: tuple[str, ...]) -> str:
+    return " AND ".join(f"{column} = ?" for column in columns)
+
+
+@cache
+def _select(table: Table, key_length: int) -> str:
+    return f"SELECT {table.selected} FROM {table.name} WHERE {_matching(table.key[:key_length])}"
+
+
+@cache
+def _insert(table: Table) -> str:
+    marks = ", ".join("?" * len(table.columns))
+    return f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES ({marks}) {table.on_conflict}"
+
+
+@cache
+def _update(table: Table, changed: tuple[bool, ...]) -> str:
+    """Takes all of the row's values. The last column is always set, so that the statement counts them all."""
+    equals = {column: f"{column} = ?{place}" for place, column in enumerate(table.columns, 1)}
+    setting = [column for column, differs in zip(table.columns, (*changed[:-1], True), strict=True) if differs]
+    assignments, key = ", ".join(map(equals.__getitem__, setting)), " AND ".join(map(equals.__getitem__, table.key))
+    return f"UPDATE {table.name} SET {assignments} WHERE {key}"

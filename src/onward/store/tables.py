@@ -1,0 +1,115 @@
+"""Which table holds each kind of row, and the writes that a batch comes to."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.json import Decoder, encode
+from msgspec.structs import astuple
+
+from onward.rules import keys, liveness, replays, scopes
+from onward.rules.ledger import Batch, Key, Row
+from onward.rules.recovery import model as recovery
+
+
+class Counter(Row):
+    scope_id: str
+    name: str
+    shard: int
+    value: int
+
+
+class Table:
+    """A row is stored field by field, or, if `document` names its query columns, as JSON in `body` beside them."""
+
+    def __init__(self, name: str, kind: type[Row], key: str, *, document: str | None = None, on_conflict: str = ""):
+        self.name, self.kind, self.key, self.on_conflict = name, kind, tuple(key.split()), on_conflict
+        self.is_document = document is not None
+        self.columns = kind.__struct_fields__ if document is None else (*self.key, *document.split(), "body")
+        self.selected = "body" if self.is_document else ", ".join(self.columns)
+        self._decode = Decoder(kind).decode
+
+    def row(self, selected: Sequence[Any]) -> Row:
+        return self._decode(selected[0]) if self.is_document else self.kind(*selected)
+
+    def values(self, row: Row) -> tuple[Any, ...]:
+        return (*row.columns(), encode(row).decode()) if self.is_document else astuple(row)
+
+
+WORKFLOW_COLUMNS = (
+    "scope_id status priority created_at creator agent attention link held_remotely "
+    "due_second updated_second due_at updated_at"
+)
+ADD_UP = "ON CONFLICT (scope_id, name, shard) DO UPDATE SET value = counters.value + excluded.value"
+
+TABLES = {
+    table.kind: table
+    for table in (
+        Table("facts", scopes.Fact, "name"),
+        Table("liveness", liveness.Liveness, "id", document=""),
+        Table("counters", Counter, "scope_id name shard", on_conflict=ADD_UP),
+        Table("scopes", scopes.Scope, "id", document=""),
+        Table("ancestry", scopes.Ancestry, "ancestor_id scope_id"),
+        Table("agents", keys.Agent, "id", document=""),
+        Table("key_owners", keys.KeyOwner, "hash"),
+        Table("replays", replays.Replay, "id"),
+        Table("workflows", recovery.Workflow, "id", document=WORKFLOW_COLUMNS),
+        Table("descriptions", recovery.Description, "workflow_id", document="folded_title folded_objective"),
+        Table("workflow_tags", recovery.Tagged, "tag created_at workflow_id"),
+        Table("work_names", recovery.Name, "name scope_id"),
+        Table("queue", recovery.Waiting, "tag workflow_id"),
+        Table("fences", recovery.Fence, "workflow_id token_hash"),
+        Table("checkpoints", recovery.Checkpoint, "workflow_id version", document=""),
+        Table("events", recovery.Event, "position"),
+        Table("artifacts", recovery.Artifact, "workflow_id name version", document="id number storage_key"),
+        Table("files", recovery.File, "sha256", on_conflict="ON CONFLICT DO NOTHING"),
+        Table("steps", recovery.Step, "workflow_id name"),
+        Table("notes", recovery.Note, "workflow_id digest", document=""),
+    )
+}
+
+
+class Writes:
+    """The difference between a batch's rows before and after, with the derived rows and counters that follow."""
+
+    def __init__(self, batch: Batch, shard: int) -> None:
+        self.inserts: dict[Table, list[Row]] = defaultdict(list)
+        self.updates: dict[Table, list[tuple[Row, Row]]] = defaultdict(list)
+        self.deletes: dict[Table, list[Key]] = defaultdict(list)
+        self._counts: dict[tuple[str, str], int] = defaultdict(int)
+        for slot, row in batch.changed.items():
+            self._change(batch.stored.get(slot), row)
+        for row in batch.appended:
+            self.inserts[TABLES[type(row)]].append(row)
+        # Sorted, so that two servers on one shard lock its rows in the same order.
+        for (scope_id, name), amount in sorted(self._counts.items()):
+            if amount:
+                self.inserts[TABLES[Counter]].append(Counter(scope_id, name, shard, amount))
+
+    def __bool__(self) -> bool:
+        return bool(self.inserts or self.updates or self.deletes)
+
+    def _change(self, before: Row | None, after: Row | None) -> None:
+        if before is None:
+            if after is None:
+                return
+            self.inserts[TABLES[type(after)]].append(after)
+        elif after is None:
+            self.deletes[TABLES[type(before)]].append(before.key())
+        else:
+            self.updates[TABLES[type(after)]].append((before, after))
+
+        was, now = before.derived() if before else (), after.derived() if after else ()
+        if was != now:
+            old = {(type(row), row.key()): row for row in was}
+            new = {(type(row), row.key()): row for row in now}
+            for slot in old | new:
+                if old.get(slot) != new.get(slot):
+                    self._change(old.get(slot), new.get(slot))
+
+        lost, gained = before.counts() if before else (), after.counts() if after else ()
+        if lost != gained:
+            for scope_id, name, amount in lost:
+                self._counts[scope_id, name] -= amount
+            for scope_id, name, amount in gained:
+                self._counts[scope_id, name] += amount
