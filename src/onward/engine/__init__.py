@@ -1,0 +1,1 @@
+"""Runs the rules against the store: writes in batches, reads beside them, deadlines on time."""

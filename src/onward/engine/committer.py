@@ -1,0 +1,292 @@
+"""Group commit: take every waiting command, decide them in order, write once, and only then answer."""
+
+import asyncio
+import logging
+import os
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from onward.engine.loading import load, lock
+from onward.errors import Error, Refusal
+from onward.rules.ledger import Batch, Caller, Ledger, Missing, Origin, Slot
+from onward.rules.liveness import LAST_ALIVE, Liveness, beat
+from onward.rules.replays import Replay
+from onward.settings import Settings
+from onward.store.base import Conflict, Store, Transaction, Unavailable
+from onward.store.tables import Writes
+from onward.wire.base import SECOND
+
+log = logging.getLogger("onward")
+
+MAX_BATCH_COMMANDS, MAX_BATCH_BYTES = 256, 8 * 1_048_576
+CONTENTION_SECONDS = 5
+ONWARD = Origin(Caller("onward", is_admin=True))
+
+T = TypeVar("T")
+Clock = Callable[[int], int]
+
+
+class Command:
+    """A rule with its input bound. `needs` are the rows that it will surely ask for, loaded before it first runs."""
+
+    __slots__ = ("answer", "error", "future", "give_up_at", "needs", "origin", "rule", "size")
+
+    def __init__(self, rule: Callable[[Ledger], Any], origin: Origin, needs: Sequence[Slot], size: int) -> None:
+        self.rule, self.origin, self.needs, self.size = rule, origin, needs, size
+        self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.answer: Any = None
+        self.error: Error | None = None
+        self.give_up_at = 0.0
+
+
+class Committed:
+    """A notice for the metrics: one batch is on disk."""
+
+    def __init__(self, commands: int, seconds: float) -> None:
+        self.commands, self.seconds = commands, seconds
+
+
+class LongSilence(Exception):
+    """No server has written for a while, perhaps an outage. That must be recorded before any deadline is judged."""
+
+
+class Committer:
+    def __init__(self, store: Store, settings: Settings, clock: Clock, *, embedded: bool) -> None:
+        self.store, self.settings, self.clock, self.embedded = store, settings, clock, embedded
+        self.random_bytes: Callable[[int], bytes] = os.urandom
+        self.observers: list[Callable[[Batch], None]] = []
+        self._liveness = Liveness("servers", alive_at=0)
+        self._shard = random.randrange(64)
+        self._waiting: deque[Command] = deque()
+        self._unanswered: set[Command] = set()
+        self._waiting_bytes = 0
+        self._arrived, self._idle = asyncio.Event(), asyncio.Event()
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def is_running(self) -> bool:
+        return not self._task.done()
+
+    @property
+    def queue_length(self) -> int:
+        return len(self._unanswered)
+
+    def submit(
+        self,
+        rule: Callable[[Ledger], T],
+        origin: Origin = ONWARD,
+        needs: Sequence[Slot] = (),
+        *,
+        size: int = 0,
+        urgent: bool = False,
+    ) -> "asyncio.Future[T]":
+        """Queue a rule. Cancelling the future does not take it back.
+
+        What keeps a lease alive is `urgent`: it goes first, and has room of its own when the queue is full.
+        """
+        if self._task.done():
+            raise Unavailable("This server has stopped writing")
+        room = 8 if urgent else 1
+        full = len(self._unanswered) >= self.settings.max_waiting_writes * room
+        if full or self._waiting_bytes > self.settings.max_waiting_bytes * room:
+            raise Refusal(
+                "SERVICE_UNAVAILABLE", "Nothing was saved: the server is overloaded. Try again.", retry_after=1
+            )
+        command = Command(rule, origin, needs, size)
+        self._unanswered.add(command)
+        self._waiting_bytes += size
+        self._enqueue(command, first=urgent)
+        return command.future
+
+    def new_batch(self, now: int = 0) -> Batch:
+        batch = Batch(self.settings, self.random_bytes, embedded=self.embedded)
+        batch.now, batch.outages = now, self._liveness.outages
+        return batch
+
+    async def keep_alive(self) -> None:
+        """Write the last-alive record, if it is getting old."""
+        age = self.clock(self.store.estimated_clock()) - self._liveness.alive_at
+        if not self.embedded and age > min(self.settings.outage_seconds / 4, 1) * SECOND:
+            await self._beat()
+
+    async def close(self) -> None:
+        """Finish what is queued, then stop."""
+        while self._unanswered and self.is_running:
+            self._idle.clear()
+            await self._idle.wait()
+        self._task.cancel()
+        await asyncio.gather(self._task, return_exceptions=True)
+
+    def _enqueue(self, command: Command, *, first: bool) -> None:
+        if first:
+            self._waiting.appendleft(command)
+        else:
+            self._waiting.append(command)
+        self._arrived.set()
+
+    async def _run(self) -> None:
+        try:
+            while await self._arrived.wait():
+                commands: list[Command] = []
+                size = 0
+                while self._waiting and len(commands) < MAX_BATCH_COMMANDS and size < MAX_BATCH_BYTES:
+                    commands.append(self._waiting.popleft())
+                    size += commands[-1].size
+                if not self._waiting:
+                    self._arrived.clear()
+                if commands:
+                    await self._commit_or_split(commands)
+                self._idle.set()
+                await asyncio.sleep(0)  # a batch on SQLite may never yield, and answers must get out
+        except Exception:
+            log.exception("The committer has died")
+        finally:
+            self._fail(list(self._unanswered), Unavailable("This server has stopped writing"))
+            self._idle.set()
+
+    async def _commit_or_split(self, commands: list[Command]) -> None:
+        for _ in range(5):
+            try:
+                try:
+                    return await self._commit(commands)
+                except LongSilence:
+                    await self._beat()
+            except Conflict as conflict:
+                log.debug("Deciding again after %s", conflict)
+            except Unavailable as outage:
+                # Those queued behind would only wait to hear the same.
+                behind, self._waiting = self._waiting, deque()
+                return self._fail([*commands, *behind], outage)
+            except Exception:
+                if len(commands) > 1:
+                    break
+                log.exception("A write failed (request %s)", commands[0].origin.request_id)
+                return self._fail(commands, internal_error())
+        if len(commands) == 1:
+            return self._fail(commands, Unavailable("Nothing was saved: other writers kept getting there first"))
+        for command in commands:
+            if command in self._unanswered:
+                await self._commit_or_split([command])
+        return None
+
+    async def _commit(self, commands: list[Command]) -> None:
+        began, batch = time.perf_counter(), self.new_batch()
+        async with self.store.transaction() as transaction:
+            set_aside = await self._decide(transaction, batch, commands)
+            if writes := Writes(batch, self._shard):
+                await transaction.write(writes)
+        batch.notices.append(Committed(len(commands), time.perf_counter() - began))
+        for command in commands:
+            if command in set_aside:
+                self._try_later(command)
+            else:
+                self._answer(command)
+        self.publish(batch)
+
+    def publish(self, batch: Batch) -> None:
+        for observer in self.observers:
+            try:
+                observer(batch)
+            except Exception:  # the batch is on disk, and must not look failed and be run again
+                log.exception("An observer failed")
+
+    async def _decide(self, transaction: Transaction, batch: Batch, commands: list[Command]) -> set[Command]:
+        """Run every rule, loading in rounds what they ask for. Returns those whose rows another server has locked."""
+        slots = {slot for command in commands for slot in command.needs}
+        prefixes: set[Slot] = set()
+        set_aside: set[Command] = set()
+        while commands:
+            await self._load(transaction, batch, slots, prefixes)
+            slots, prefixes, later = set(), set(), []
+            behind: set[Slot] = set()  # commands on one row keep their order
+            for command in commands:
+                if behind and not behind.isdisjoint(command.needs):
+                    later.append(command)
+                elif missing := run_rule(command, batch):
+                    if missing.slots and batch.contended.issuperset(missing.slots):
+                        set_aside.add(command)
+                        continue
+                    later.append(command)
+                    slots.update(missing.slots)
+                    prefixes.update(missing.prefixes)
+                    behind.update(slot for slot in command.needs if slot[0].locked)
+            commands = later
+        return set_aside
+
+    async def _load(self, transaction: Transaction, batch: Batch, slots: set[Slot], prefixes: set[Slot]) -> None:
+        to_lock = {slot for slot in slots if slot[0].locked} - batch.contended
+        if to_lock or not batch.now:
+            await lock(transaction, batch, to_lock)
+            # Read the clock only now: a lease can run out while we wait for the locks.
+            batch.now = max(batch.now, self.clock(await transaction.clock()))
+            if not self.embedded and batch.now - self._liveness.alive_at > self.settings.outage_seconds * SECOND:
+                raise LongSilence
+            # The twin of a retried request may have committed just before we got its row.
+            slots = slots | {slot for slot, row in batch.stored.items() if row is None and slot[0] is Replay}
+        await load(transaction, batch, [slot for slot in slots if not slot[0].locked], prefixes)
+
+    async def _beat(self) -> None:
+        for _ in range(200):
+            try:
+                async with self.store.transaction() as transaction:
+                    batch = self.new_batch()
+                    await lock(transaction, batch, [LAST_ALIVE])
+                    if batch.contended:
+                        raise Conflict("another server's beat")
+                    batch.now = self.clock(await transaction.clock())
+                    ledger = Ledger(batch, ONWARD)
+                    liveness = beat(ledger)
+                    ledger.keep()
+                    await transaction.write(Writes(batch, self._shard))
+                self._liveness = liveness
+                return
+            except Conflict:
+                await asyncio.sleep(0.005)
+        raise Unavailable("The last-alive record is locked")
+
+    def _try_later(self, command: Command) -> None:
+        now = time.monotonic()
+        command.give_up_at = command.give_up_at or now + CONTENTION_SECONDS
+        if now > command.give_up_at:
+            self._fail([command], Unavailable("Nothing was saved: another transaction is keeping this record locked"))
+        else:
+            pause = 0.002 + (now + CONTENTION_SECONDS - command.give_up_at) / 20
+            asyncio.get_running_loop().call_later(pause, lambda: self._enqueue(command, first=True))
+
+    def _fail(self, commands: list[Command], error: Error) -> None:
+        for command in commands:
+            command.error = error
+            self._answer(command)
+
+    def _answer(self, command: Command) -> None:
+        self._unanswered.discard(command)
+        self._waiting_bytes -= command.size
+        if command.future.done():
+            return
+        if command.error:
+            command.future.set_exception(command.error)
+        else:
+            command.future.set_result(command.answer)
+
+
+def run_rule(command: Command, batch: Batch) -> Missing | None:
+    ledger = Ledger(batch, command.origin)
+    try:
+        command.answer, command.error = command.rule(ledger), None
+        ledger.keep()
+    except Missing as missing:
+        return missing
+    except Refusal as refusal:
+        command.error = refusal.with_traceback(None)
+        batch.notices.append(refusal)
+    except Exception:
+        log.exception("A rule failed (request %s)", command.origin.request_id)
+        command.error = internal_error()
+    return None
+
+
+def internal_error() -> Refusal:
+    return Refusal("INTERNAL_ERROR", "Onward has a bug. Report it with the request id; the server's log has more.")

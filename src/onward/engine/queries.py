@@ -1,0 +1,185 @@
+"""The lists and counts of the recovery API. Each reads an index or a counter."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.json import Decoder
+
+from onward.engine.reading import Where, page, read_cursor
+from onward.rules.ledger import Caller
+from onward.rules.recovery.model import ANY_TAG, RANKS, Artifact, Checkpoint, Step, Workflow
+from onward.store.base import Store
+from onward.wire.base import SECOND, Page, given
+from onward.wire.recovery import ListOnWorkflow, ListRecoverable, ListWorkflows
+from onward.wire.views import ArtifactView, CheckpointView, EventView
+from onward.wire.work import ListSteps, TakeWork
+
+SMALL_RESULT_BYTES = 8192
+CANDIDATES = 32
+
+_workflow = Decoder(Workflow).decode
+_checkpoint = Decoder(Checkpoint).decode
+_artifact = Decoder(Artifact).decode
+_event = Decoder(EventView).decode
+
+
+async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Page[Workflow]:
+    source, order = "workflows w", ("w.created_at", "w.id")
+    if request.tag:
+        source, order = "workflow_tags t JOIN workflows w ON w.id = t.workflow_id", ("t.created_at", "t.workflow_id")
+    limit, found = given(request.limit), {}
+    # An OR over two columns could use neither index for the order, so ask for each and merge.
+    for role in ("creator", "agent") if request.agent_id else (None,):
+        where = (
+            Where().visible("w.scope_id", caller).within("w.scope_id", [request.scope_id] if request.scope_id else [])
+        )
+        filters = {"t.tag": request.tag, "w.status": request.status, "w.priority": request.priority}
+        for column, value in (filters | {f"w.{role}": request.agent_id}).items():
+            if value:
+                where.add(f"{column} = ?", value)
+        if request.needs_attention:
+            where.add("w.attention IS NOT NULL")
+        if request.search:
+            pattern = "%" + re.sub(r"[%_!]", r"!\g<0>", request.search.casefold()) + "%"
+            like = "folded_title LIKE ? ESCAPE '!' OR folded_objective LIKE ? ESCAPE '!'"
+            where.add(f"EXISTS (SELECT 1 FROM descriptions WHERE workflow_id = w.id AND ({like}))", pattern, pattern)
+        if request.cursor:
+            where.add(f"({', '.join(order)}) < (?, ?)", *read_cursor("workflows", request.cursor, int, str))
+        sql = f"SELECT w.body FROM {source} {where} ORDER BY {order[0]} DESC, {order[1]} DESC LIMIT ?"
+        for (body,) in await (store.scan if len(where.values) > 1 else store.fetch)(sql, *where.values, limit + 1):
+            workflow = _workflow(body)
+            found[workflow.created_at, workflow.id] = workflow
+    return page("workflows", sorted(found.items(), key=lambda item: item[0], reverse=True), limit)
+
+
+async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int, min_score: int) -> Page[Workflow]:
+    where, limit = Where().add("q.tag = ?", request.tag or ANY_TAG).visible("q.scope_id", caller), given(request.limit)
+    if request.priority:
+        where.add("q.rank = ?", RANKS[request.priority])
+    if request.min_age_seconds:
+        where.add("q.since <= ?", now - request.min_age_seconds * SECOND)
+    if request.resumable_only:
+        where.add("q.score >= ?", min_score)
+    order = "q.rank, q.since, q.workflow_id"
+    if request.cursor:
+        where.add(f"({order}) > (?, ?, ?)", *read_cursor("queue", request.cursor, int, int, str))
+    sql = (
+        f"SELECT {order}, w.body FROM queue q JOIN workflows w ON w.id = q.workflow_id {where} ORDER BY {order} LIMIT ?"
+    )
+    return page(
+        "queue", [(row[:3], _workflow(row[3])) for row in await store.fetch(sql, *where.values, limit + 1)], limit
+    )
+
+
+async def takeable(store: Store, caller: Caller, request: TakeWork) -> list[str]:
+    """The best waiting work that has every one of the tags."""
+    first, *others = request.tags or (ANY_TAG,)
+    where = Where().add("q.tag = ? AND q.takeable = 1", first).visible("q.scope_id", caller)
+    where.within("q.scope_id", [request.scope_id] if request.scope_id else [])
+    for tag in others:
+        where.add("EXISTS (SELECT 1 FROM queue WHERE tag = ? AND workflow_id = q.workflow_id)", tag)
+    sql = f"SELECT q.workflow_id FROM queue q {where} ORDER BY q.rank, q.since, q.workflow_id LIMIT {CANDIDATES}"
+    return [row[0] for row in await store.fetch(sql, *where.values)]
+
+
+async def matching(store: Store, caller: Caller, text: str, scope_id: str | None) -> list[str]:
+    """The workflows of that name; if there is none, those whose id starts with it."""
+    for table, column, condition, values in (
+        ("work_names", "workflow_id", "name = ?", (text,)),
+        ("workflows", "id", "id >= ? AND id < ?", (text, text + "~")),
+    ):
+        where = Where().add(condition, *values).visible("scope_id", caller)
+        if scope_id:
+            where.add("scope_id = ?", scope_id)
+        if rows := await store.fetch(f"SELECT {column} FROM {table} {where} LIMIT 10", *where.values):
+            return [row[0] for row in rows]
+    return []
+
+
+async def _numbered(
+    store: Store,
+    name: str,
+    select: str,
+    where: Where,
+    column: str,
+    cursor: str | None,
+    limit: int,
+    *,
+    newest_first: bool,
+) -> Page[Sequence[Any]]:
+    """A page in the order of a numbered column."""
+    if cursor:
+        where.add(f"{column} {'<' if newest_first else '>'} ?", *read_cursor(name, cursor, int))
+    sql = f"SELECT {column}, {select} {where} ORDER BY {column} {'DESC' if newest_first else 'ASC'} LIMIT ?"
+    return page(name, [(row[:1], row[1:]) for row in await store.fetch(sql, *where.values, limit + 1)], limit)
+
+
+def _of(workflow_id: str) -> Where:
+    return Where().add("workflow_id = ?", workflow_id)
+
+
+async def checkpoints(store: Store, request: ListOnWorkflow) -> Page[CheckpointView]:
+    name, where, limit = f"checkpoints {request.workflow_id}", _of(request.workflow_id), given(request.limit)
+    rows = await _numbered(
+        store, name, "body FROM checkpoints", where, "version", request.cursor, limit, newest_first=True
+    )
+    return rows.of(lambda row: _checkpoint(row[0]).view)
+
+
+async def events(
+    store: Store, caller: Caller, workflow_id: str | None, cursor: str | None, limit: int
+) -> Page[EventView]:
+    where = _of(workflow_id) if workflow_id else Where().visible("scope_id", caller)
+    name = f"events {workflow_id or ''}"
+    rows = await _numbered(store, name, "body FROM events", where, "position", cursor, limit, newest_first=True)
+    return rows.of(lambda row: _event(row[0]))
+
+
+async def artifacts(store: Store, workflow_id: str, cursor: str | None, limit: int) -> Page[ArtifactView]:
+    name, where = f"artifacts {workflow_id}", _of(workflow_id)
+    rows = await _numbered(store, name, "body FROM artifacts", where, "number", cursor, limit, newest_first=False)
+    return rows.of(lambda row: _artifact(row[0]).view)
+
+
+async def artifact(store: Store, workflow_id: str, artifact_id: str) -> Artifact | None:
+    rows = await store.fetch("SELECT body FROM artifacts WHERE workflow_id = ? AND id = ?", workflow_id, artifact_id)
+    return _artifact(rows[0][0]) if rows else None
+
+
+async def attached_file(store: Store, workflow_id: str, storage_key: str, sha256: str) -> bytes | None:
+    """Files are shared by digest, so one is served only through an artifact that really attached it."""
+    sql = "SELECT body FROM artifacts WHERE workflow_id = ? AND storage_key = ?"
+    if not any(_artifact(body).attached for (body,) in await store.fetch(sql, workflow_id, storage_key)):
+        return None
+    rows = await store.scan("SELECT content FROM files WHERE sha256 = ?", sha256)
+    return rows[0][0] if rows else None
+
+
+async def steps(store: Store, request: ListSteps) -> Page[Step]:
+    result = f"CASE WHEN length(result) <= {SMALL_RESULT_BYTES} THEN result END" if request.results else "NULL"
+    select = f"{', '.join(Step.__struct_fields__[:-1])}, {result} FROM steps"
+    name, where = f"steps {request.workflow_id}", _of(request.workflow_id)
+    rows = await _numbered(store, name, select, where, "number", request.cursor, request.limit, newest_first=False)
+    return rows.of(lambda row: Step(*row))
+
+
+async def latest_step_names(store: Store, workflow: Workflow, limit: int) -> list[str]:
+    """The newest recorded steps, oldest first."""
+    if not workflow.step_count:
+        return []
+    sql = "SELECT name FROM steps WHERE workflow_id = ? AND state = 'done' AND number <= ? ORDER BY number DESC LIMIT ?"
+    run = store.scan if min(limit, workflow.step_count) > 5000 else store.fetch
+    return [row[0] for row in reversed(await run(sql, workflow.id, workflow.last_step, limit))]
+
+
+async def counters(store: Store, caller: Caller) -> dict[str, int]:
+    where = Where().visible("scope_id", caller)
+    rows = await store.fetch(f"SELECT name, sum(value) FROM counters {where} GROUP BY name", *where.values)
+    return {name: int(total) for name, total in rows}
+
+
+async def recently_updated(store: Store, caller: Caller, limit: int) -> list[Workflow]:
+    where = Where().add("updated_second IS NOT NULL").visible("scope_id", caller)
+    sql = f"SELECT body FROM workflows {where} ORDER BY updated_second DESC, updated_at DESC LIMIT ?"
+    return [_workflow(row[0]) for row in await store.scan(sql, *where.values, limit)]
