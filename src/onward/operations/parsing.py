@@ -1,0 +1,158 @@
+"""Turns what a caller sent into an operation's input, or refuses it with the place and the cause."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from onward.errors import Refusal
+from onward.operations.operation import Operation
+from onward.settings import Settings
+from onward.wire.work import MAX_MESSAGE_BYTES, MAX_RESULT_BYTES, WORK_LEASE_SECONDS, OpenWork, RenewWork, TakeWork
+
+MAX_DEPTH, MAX_DIGITS = 128, 1000
+TOO_BIG = 10**MAX_DIGITS
+DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+LONG_NUMBER = b"0" * (MAX_DIGITS + 1)
+
+_decode = msgspec.json.Decoder().decode
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def max_body_bytes(operation: Operation | None, settings: Settings) -> int:
+    return MAX_MESSAGE_BYTES if operation and operation.opaque else settings.max_request_bytes
+
+
+def too_large(limit: int, size: int) -> Refusal:
+    message = f"Nothing was saved: {size} bytes is over the limit of {limit}. Keep large data in an artifact."
+    return Refusal("REQUEST_TOO_LARGE", message, max_request_bytes=limit, content_length=size)
+
+
+def invalid(location: list[Any], message: str, kind: str) -> Refusal:
+    where = ".".join(map(str, location))
+    violations = [{"location": location, "message": message, "type": kind}]
+    return Refusal("SCHEMA_VALIDATION_FAILED", f"{where}: {message}. Correct it and send again.", violations=violations)
+
+
+def parse(operation: Operation, settings: Settings, body: bytes, parameters: dict[str, Any] | None = None) -> Any:
+    """`parameters` come from a path and a query string, and win over fields of the body."""
+    try:
+        fields = _opaque_fields(body, operation.opaque) if operation.opaque else _fields(body)
+    except msgspec.DecodeError as error:
+        raise invalid(["body"], f"Not a usable JSON object ({error})", "json_invalid") from None
+    except RecursionError:
+        raise invalid(["body"], "The JSON is nested too deeply", "too_deep") from None
+    for name, value in (parameters or {}).items():
+        _check(value, [_source(operation, name), name])
+        fields[name] = value
+    try:
+        request = msgspec.convert(fields, operation.input, strict=False)
+    except msgspec.ValidationError as error:
+        raise _violation(operation, str(error)) from None
+    for name, bounds in _bounded_fields(operation.input):
+        default, least, most = bounds(settings)
+        value = getattr(request, name)
+        if value is UNSET:
+            setattr(request, name, min(max(default, least), most))
+        elif value is not None and not least <= value <= most:
+            raise invalid([_source(operation, name), name], f"Expected {least} to {most}", "out_of_range")
+    return request
+
+
+def _fields(body: bytes) -> dict[str, Any]:
+    fields = _decode(body) if body.strip() else {}
+    if not isinstance(fields, dict):
+        raise invalid(["body"], "Expected a JSON object", "wrong_type")
+    # Walking every body would be slow, so walk only those whose bytes could hold a fault.
+    if (
+        b"\\u0000" in body
+        or body.count(b"[") + body.count(b"{") > MAX_DEPTH
+        or LONG_NUMBER in body.translate(DIGITS_AS_ZEROS)
+    ):
+        _check(fields, ["body"])
+    return fields
+
+
+def _opaque_fields(body: bytes, opaque: str) -> dict[str, Any]:
+    fields: dict[str, Any] = _decode_fields(body or b"{}")
+    for name, raw in fields.items():
+        if name != opaque:
+            value = fields[name] = _decode(raw)
+            if type(value) is not str or "\0" in value:
+                _check(value, ["body", name])
+        elif name == "result":
+            _check_result(bytes(raw))
+        else:
+            fields[name] = _decode(raw)
+    return fields
+
+
+def _check_result(result: bytes) -> None:
+    """A result is kept as it came, NUL included. It only has to be something that a successor can read."""
+    if len(result) > MAX_RESULT_BYTES:
+        raise too_large(MAX_RESULT_BYTES, len(result))
+    value = _decode(result)
+    if result.count(b"[") + result.count(b"{") > MAX_DEPTH:
+        level = [value]
+        for _ in range(MAX_DEPTH + 1):
+            level = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
+            if not level:
+                return
+            level = [item for items in level for item in items]
+        raise invalid(["body", "result"], f"Nested more than {MAX_DEPTH} deep", "too_deep")
+
+
+def _check(value: Any, location: list[Any]) -> None:
+    if isinstance(value, str):
+        if "\0" in value:
+            raise invalid(location, "Text may not hold NUL", "nul")
+    elif isinstance(value, int):
+        if abs(value) >= TOO_BIG:
+            raise invalid(location, f"An integer may have {MAX_DIGITS} digits at most", "out_of_range")
+    elif isinstance(value, (dict, list)):
+        if len(location) > MAX_DEPTH:
+            raise invalid(location[:2], f"Nested more than {MAX_DEPTH} deep", "too_deep")
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _check(key, location)
+            location.append(key)
+            _check(item, location)
+            location.pop()
+
+
+def _source(operation: Operation, name: Any) -> str:
+    return "path" if name in operation.path_fields else "body" if operation.takes_body else "query"
+
+
+def _violation(operation: Operation, error: str) -> Refusal:
+    message, _, path = error.rpartition(" - at `$") if " - at `$" in error else (error, "", "")
+    location: list[Any] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
+    kind = "wrong_type" if ", got `" in message else "invalid"
+    if missing := re.match(r"Object missing required field `(\w+)`", message):
+        location, message, kind = [*location, missing[1]], "This field is required", "missing"
+    return invalid([_source(operation, location[0] if location else None), *location], message[:200], kind)
+
+
+Bounds = Callable[[Settings], tuple[int, int, int]]
+BOUNDS: dict[str, Bounds] = {  # the default, the least and the most
+    "limit": lambda s: (s.default_page_size, 1, s.max_page_size),
+    "max_recoveries": lambda s: (s.default_max_recoveries, 0, 50),
+    "lease_seconds": lambda s: (s.default_lease_seconds, s.min_lease_seconds, s.max_lease_seconds),
+    "heartbeat_timeout_seconds": lambda s: (
+        s.default_heartbeat_timeout_seconds,
+        s.min_heartbeat_timeout_seconds,
+        s.max_heartbeat_timeout_seconds,
+    ),
+}
+
+
+@cache
+def _bounded_fields(kind: type[msgspec.Struct]) -> list[tuple[str, Bounds]]:
+    """The fields that have no fixed default, and so take their default and bounds from the settings."""
+    bounds = BOUNDS
+    if issubclass(kind, (OpenWork, TakeWork, RenewWork)):
+        bounds = BOUNDS | {"lease_seconds": lambda s: (WORK_LEASE_SECONDS, s.min_lease_seconds, s.max_lease_seconds)}
+    fields = msgspec.structs.fields(kind)
+    return [(each.name, bounds[each.name]) for each in fields if each.name in bounds and each.default in (UNSET, None)]
