@@ -1,0 +1,1 @@
+"""The surfaces that a server offers. Each parses, calls the operations, and renders."""
