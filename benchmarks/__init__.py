@@ -1,0 +1,1 @@
+"""Onward beside its peers, measured in the same run. Add a comparison in `comparisons.py`."""

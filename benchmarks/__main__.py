@@ -1,0 +1,38 @@
+"""python -m benchmarks [NAME...]"""
+
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.comparisons import COMPARISONS
+from onward.version import __version__
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(COMPARISONS)))
+@click.option("--rounds", default=3, type=click.IntRange(min=1), show_default=True, help="Runs of each comparison.")
+def main(names: tuple[str, ...], rounds: int) -> None:
+    """Runs the named comparisons, or all, and prints the median round of each figure.
+
+    Databases go in the temporary folder: point TMPDIR at the disk that you want to measure.
+    """
+    click.echo(
+        f"Onward {__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores"
+    )
+    for name in names or COMPARISONS:
+        comparison = COMPARISONS[name]
+        click.echo(f"\n{name}: {comparison.__doc__}")
+        results = []
+        for _ in range(rounds):
+            with tempfile.TemporaryDirectory(prefix="onward-bench-") as scratch:
+                results.append(list(comparison(Path(scratch))))
+        for figures in zip(*results, strict=True):
+            ranked = sorted(figures, key=lambda figure: figure.value)
+            click.echo(f"  {ranked[rounds // 2]}  (rounds: {ranked[0].value:.3g} to {ranked[-1].value:.3g})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""What a comparison reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Rate:
+    who: str
+    per_second: float
+
+    def __str__(self) -> str:
+        return f"{self.who} {self.per_second:,.0f}/s"
+
+
+@dataclass
+class Ratio:
+    """How many times faster than a peer Onward was."""
+
+    ours: Rate
+    theirs: Rate
+    at_least: float
+
+    @property
+    def value(self) -> float:
+        return self.ours.per_second / self.theirs.per_second
+
+    def __str__(self) -> str:
+        verdict = "met" if self.value >= self.at_least else "MISSED"
+        return f"{self.ours}, {self.theirs}: {self.value:.2f}x; goal {self.at_least:g}x or more, {verdict}"
+
+
+@dataclass
+class Cost:
+    """An amount, such as memory or time, that should stay under a limit."""
+
+    what: str
+    value: float
+    unit: str
+    at_most: float
+
+    def __str__(self) -> str:
+        verdict = "met" if self.value <= self.at_most else "MISSED"
+        return f"{self.what} {self.value:.3g} {self.unit}; goal {self.at_most:g} {self.unit} or less, {verdict}"
+
+
+Figure = Ratio | Cost
