@@ -1,0 +1,38 @@
+"""What commands print. Text from agents and databases passes through here, so it cannot steer a terminal."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+
+# Greedy up to the last `@`, because people leave `@` and `/` unescaped in passwords.
+_PASSWORD = re.compile(r"(\w://[^\s:/]*:)\S*(?=@)|([?&]\w*password=)[^\s&]*")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, line breaks included."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def one_line(message: str) -> str:
+    return printable(" ".join(without_passwords(message).splitlines()))
+
+
+def echo_json(value: object) -> None:
+    import msgspec
+
+    click.echo(json.dumps(json.loads(msgspec.json.encode(value)), indent=2))
+
+
+def echo_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [[printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
