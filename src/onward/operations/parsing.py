@@ -52,7 +52,7 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
         request = msgspec.convert(fields, operation.input, strict=False)
     except msgspec.ValidationError as error:
         raise _violation(operation, str(error)) from None
-    for name, bounds in _bounded_fields(operation.input):
+    for name, bounds in bounded_fields(operation.input):
         default, least, most = bounds(settings)
         value = getattr(request, name)
         if value is UNSET:
@@ -149,7 +149,7 @@ BOUNDS: dict[str, Bounds] = {  # the default, the least and the most
 
 
 @cache
-def _bounded_fields(kind: type[msgspec.Struct]) -> list[tuple[str, Bounds]]:
+def bounded_fields(kind: type[msgspec.Struct]) -> list[tuple[str, Bounds]]:
     """The fields that have no fixed default, and so take their default and bounds from the settings."""
     bounds = BOUNDS
     if issubclass(kind, (OpenWork, TakeWork, RenewWork)):

@@ -2,6 +2,5 @@
 
 from onward.operations import admin, artifacts, recovery, work
 
-OPERATIONS = {
-    operation.name: operation for group in (recovery, artifacts, work, admin) for operation in group.OPERATIONS
-}
+GROUPS = (recovery, artifacts, work, admin)
+OPERATIONS = {operation.name: operation for group in GROUPS for operation in group.OPERATIONS}
