@@ -22,6 +22,7 @@ from onward.rules.ledger import Caller, Origin
 from onward.server.gate import Gate, api_key_in, unauthenticated
 from onward.server.metrics import Metrics
 from onward.server.routing import Router, parameters_of
+from onward.wire.link import PATH as LINK
 
 log = logging.getLogger("onward")
 
@@ -166,8 +167,11 @@ class Http:
         check_permission(operation, caller)  # before the body is read
 
         body = await exchange.body(limit)
-        parameters = parameters_of(operation, path_values, scope["query_string"])
-        request = parse(operation, settings, body if operation.takes_body else b"", parameters)
+        if scope["path"].startswith(LINK):
+            request = parse(operation, settings, body)
+        else:
+            parameters = parameters_of(operation, path_values, scope["query_string"])
+            request = parse(operation, settings, body if operation.takes_body else b"", parameters)
         answer = Call(
             self._service,
             operation,

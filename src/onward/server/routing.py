@@ -9,6 +9,7 @@ import msgspec
 
 from onward.operations.operation import Operation
 from onward.operations.parsing import invalid
+from onward.wire.link import PATH as LINK
 
 ALSO_UNDER_API = ("/health", "/ready")
 
@@ -24,18 +25,20 @@ class Router:
     def __init__(self, operations: Iterable[Operation]) -> None:
         self._root = Node()
         for operation in operations:
-            self._add(operation.path, operation)
+            self._add(operation.method, operation.path, operation)
+            # For clients that cannot keep a link: the same message as a request, with all its input in the body.
+            self._add("POST", f"{LINK}/{operation.name}", operation)
             if operation.path in ALSO_UNDER_API:
-                self._add("/api/v1" + operation.path, operation)
+                self._add(operation.method, "/api/v1" + operation.path, operation)
 
-    def _add(self, path: str, operation: Operation) -> None:
+    def _add(self, method: str, path: str, operation: Operation) -> None:
         node = self._root
         for segment in path.split("/"):
             if segment.startswith("{"):
                 node.parameter = node = node.parameter or Node()
             else:
                 node = node.children.setdefault(segment, Node())
-        node.methods[operation.method] = operation
+        node.methods[method] = operation
 
     def match(self, raw_path: str) -> tuple[dict[str, Operation], list[str]]:
         """The path's operations by method, and its parameters. It is still percent-encoded, so one may hold a slash."""

@@ -1,11 +1,12 @@
-"""The link: one WebSocket that carries the table's operations. Each binary frame is a MessagePack array of these."""
+"""The link: one WebSocket that carries the table's operations. Each binary frame is a MessagePack array of these.
+
+A large request, and any request where WebSockets are blocked, goes as `POST <PATH>/<operation>` instead.
+"""
 
 from msgspec import Struct
 
-from onward.wire.work import MAX_MESSAGE_BYTES
-
 PATH = "/api/v1/link"
-MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 2 * 1_048_576
+MAX_FRAME_BYTES = 4 * 1_048_576
 FULL_FRAME_BYTES = 1_048_576  # a frame takes no more messages once it is this large
 CANCEL = "cancel"  # in place of an operation: stop waiting on the request with this number
 

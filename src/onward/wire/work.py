@@ -75,6 +75,7 @@ class TakenWork(Struct):
 
 class RenewWork(WithLease, kw_only=True):
     lease_seconds: int | UnsetType = UNSET
+    check_only: bool = False  # for a helper of the holder, which must not tie the lease to its own link
 
 
 class Renewed(Struct):

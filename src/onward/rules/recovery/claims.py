@@ -136,14 +136,14 @@ def renew_claim(ledger: Ledger, request: Renew) -> ClaimView:
 
 
 def extend(ledger: Ledger, workflow: Workflow, lease: Claim, seconds: int) -> Claim:
-    """Renew the lease. A renewal that comes over a link ties the lease to that link from now on."""
+    """Renew the lease. From now on it is tied to the link that this renewal came over, or to none."""
     workflow.reprieved = False
     workflow.claim = replace(
         lease,
         expires_at=ledger.now + seconds * SECOND,
         renewed_at=ledger.now,
         renewal_count=lease.renewal_count + 1,
-        link=ledger.origin.link or lease.link,
+        link=ledger.origin.link,
         reattach_by=None,
     )
     return workflow.claim

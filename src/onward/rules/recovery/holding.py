@@ -108,7 +108,8 @@ def hold_work(ledger: Ledger, workflow: Workflow, lease_seconds: int) -> HeldWor
 def renew_work(ledger: Ledger, request: RenewWork) -> Renewed:
     """Restart both clocks, and write no event."""
     workflow, lease = leased(ledger, request)
-    lease = extend(ledger, workflow, lease, given(request.lease_seconds))
+    if not request.check_only:
+        lease = extend(ledger, workflow, lease, given(request.lease_seconds))
     restart_heartbeat(workflow, ledger.now)
     return Renewed(stamp(lease.expires_at))
 
