@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import uvloop
-from tests.support.processes import free_port
 
 from benchmarks.figures import Rate
 from benchmarks.processes import RESTATE_VERSION, restate_server
+from tests.support.processes import free_port
 
 RESULT = {"summary": "Two thirds of the chapters are translated and proofread. " * 17, "chapter": 8}
 _WARM_UP_STEPS = 3

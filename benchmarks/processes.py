@@ -13,11 +13,11 @@ from pathlib import Path
 import click
 import httpx2
 import psutil
+
+from benchmarks.figures import Rate
 from tests.support.postgres import postgres_binaries, throwaway_postgres
 from tests.support.processes import ServerProcess, free_port
 from tests.support.waiting import eventually
-
-from benchmarks.figures import Rate
 
 RESTATE_VERSION = "1.8.1"
 _RESTATE_FOLDER = Path(__file__).parent.parent / ".cache" / f"restate-{RESTATE_VERSION}"

@@ -35,7 +35,7 @@ async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Pag
             Where().visible("w.scope_id", caller).within("w.scope_id", [request.scope_id] if request.scope_id else [])
         )
         filters = {"t.tag": request.tag, "w.status": request.status, "w.priority": request.priority}
-        for column, value in (filters | {f"w.{role}": request.agent_id}).items():
+        for column, value in (filters | {"w.attention": request.attention, f"w.{role}": request.agent_id}).items():
             if value:
                 where.add(f"{column} = ?", value)
         if request.needs_attention:
@@ -61,6 +61,8 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
         where.add("q.since <= ?", now - request.min_age_seconds * SECOND)
     if request.resumable_only:
         where.add("q.score >= ?", min_score)
+    if request.blocked_only:
+        where.add(f"q.score < {min_score:d}")  # spelled out, or the partial index would not be chosen
     order = "q.rank, q.since, q.workflow_id"
     if request.cursor:
         where.add(f"({order}) > (?, ?, ?)", *read_cursor("queue", request.cursor, int, int, str))
@@ -160,7 +162,9 @@ async def steps(store: Store, request: ListSteps) -> Page[Step]:
     result = f"CASE WHEN length(result) <= {SMALL_RESULT_BYTES} THEN result END" if request.results else "NULL"
     select = f"{', '.join(Step.__struct_fields__[:-1])}, {result} FROM steps"
     name, where = f"steps {request.workflow_id}", _of(request.workflow_id)
-    rows = await _numbered(store, name, select, where, "number", request.cursor, request.limit, newest_first=False)
+    rows = await _numbered(
+        store, name, select, where, "number", request.cursor, request.limit, newest_first=request.newest_first
+    )
     return rows.of(lambda row: Step(*row))
 
 

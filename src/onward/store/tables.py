@@ -7,9 +7,10 @@ from typing import Any
 from msgspec.json import Decoder, encode
 from msgspec.structs import astuple
 
-from onward.rules import keys, liveness, replays, scopes
+from onward.rules import keys, liveness, replays, scopes, sign_ins
 from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery import model as recovery
+from onward.rules.recovery.activity import Tally
 
 
 class Counter(Row):
@@ -41,6 +42,7 @@ WORKFLOW_COLUMNS = (
     "due_second updated_second due_at updated_at"
 )
 ADD_UP = "ON CONFLICT (scope_id, name, shard) DO UPDATE SET value = counters.value + excluded.value"
+ADD_UP_ACTIVITY = "ON CONFLICT (slot, scope_id, name, shard) DO UPDATE SET value = activity.value + excluded.value"
 
 TABLES = {
     table.kind: table
@@ -48,10 +50,12 @@ TABLES = {
         Table("facts", scopes.Fact, "name"),
         Table("liveness", liveness.Liveness, "id", document=""),
         Table("counters", Counter, "scope_id name shard", on_conflict=ADD_UP),
+        Table("activity", Tally, "slot scope_id name shard", on_conflict=ADD_UP_ACTIVITY),
         Table("scopes", scopes.Scope, "id", document=""),
         Table("ancestry", scopes.Ancestry, "ancestor_id scope_id"),
         Table("agents", keys.Agent, "id", document=""),
         Table("key_owners", keys.KeyOwner, "hash"),
+        Table("sign_ins", sign_ins.SignIn, "hash"),
         Table("replays", replays.Replay, "id"),
         Table("workflows", recovery.Workflow, "id", document=WORKFLOW_COLUMNS),
         Table("descriptions", recovery.Description, "workflow_id", document="folded_title folded_objective"),
@@ -79,9 +83,15 @@ class Writes:
         self._counts: dict[tuple[str, str], int] = defaultdict(int)
         for slot, row in batch.changed.items():
             self._change(batch.stored.get(slot), row)
+        tallies: dict[tuple[int, str, str], int] = defaultdict(int)
         for row in batch.appended:
-            self.inserts[TABLES[type(row)]].append(row)
+            if type(row) is Tally:
+                tallies[row.slot, row.scope_id, row.name] += row.value
+            else:
+                self.inserts[TABLES[type(row)]].append(row)
         # Sorted, so that two servers on one shard lock its rows in the same order.
+        for key, amount in sorted(tallies.items()):
+            self.inserts[TABLES[Tally]].append(Tally(*key, shard, amount))
         for (scope_id, name), amount in sorted(self._counts.items()):
             if amount:
                 self.inserts[TABLES[Counter]].append(Counter(scope_id, name, shard, amount))

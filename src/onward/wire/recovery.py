@@ -87,6 +87,7 @@ class ListWorkflows(Paging, kw_only=True):
     search: Annotated[str, Meta(max_length=200)] | None = None
     scope_id: ScopeId | None = None
     needs_attention: bool = False
+    attention: AttentionReason | None = None
 
 
 class ListRecoverable(Paging, kw_only=True):
@@ -94,6 +95,7 @@ class ListRecoverable(Paging, kw_only=True):
     tag: Tag | None = None
     min_age_seconds: Annotated[int, Meta(ge=0, le=31_536_000)] = 0
     resumable_only: bool = False
+    blocked_only: bool = False
 
 
 class OnWorkflow(Struct, kw_only=True):

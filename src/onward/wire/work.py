@@ -142,6 +142,7 @@ class ListSteps(OnWorkflow, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     cursor: str | None = None
     results: bool = False
+    newest_first: bool = False
 
 
 class StepView(Struct):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from onward.errors import Refusal
 from onward.rules.keys import hash_secret
 from onward.rules.ledger import Ledger, Measure
+from onward.rules.recovery.activity import tally
 from onward.rules.recovery.authority import check_token
 from onward.rules.recovery.context import evaluation_of
 from onward.rules.recovery.deadlines import changing, find
@@ -123,6 +124,8 @@ def begin(ledger: Ledger, workflow: Workflow, note: str | None = None) -> None:
     workflow.recovered_at = ledger.now
     if workflow.failed_at is not None and not workflow.planned:
         workflow.recovery_micros = max(0, ledger.now - workflow.failed_at)
+        tally(ledger, workflow, "recovered")
+        tally(ledger, workflow, "recovery_micros", workflow.recovery_micros)
         ledger.announce(Measure("recovery_seconds", workflow.recovery_micros / SECOND))
     emit_as_holder(ledger, workflow, "workflow_resumed", {"recovery_count": workflow.recovery_count, "note": note})
 

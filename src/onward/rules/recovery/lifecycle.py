@@ -4,6 +4,7 @@ from typing import Any
 
 from onward.errors import Refusal
 from onward.rules.ledger import Ledger
+from onward.rules.recovery.activity import tally
 from onward.rules.recovery.authority import authorize, held, require_writable
 from onward.rules.recovery.checkpoints import append_checkpoint, require_known_schema
 from onward.rules.recovery.context import latest_checkpoint
@@ -62,6 +63,7 @@ def new_workflow(ledger: Ledger, options: WorkflowOptions, title: str, objective
     ledger.put(Description(workflow.id, title, objective, options.metadata))
     for tag in dict.fromkeys(options.tags):
         ledger.append(Tagged(tag, ledger.now, workflow.id))
+    tally(ledger, workflow, "started")
     emit(ledger, workflow, "workflow_created", {"priority": options.priority, "tags": options.tags}, actor=agent_id)
     return workflow
 
@@ -136,6 +138,7 @@ def finish(ledger: Ledger, workflow: Workflow, summary: str | None) -> WorkflowV
         raise Refusal("COMPLETION_REQUIREMENTS_NOT_MET", f"Not completed. {advice}", unmet_requirements=unmet)
     end_claim(ledger, workflow, "completed", "workflow_completed")
     workflow.status, workflow.completed_at = "completed", ledger.now
+    tally(ledger, workflow, "completed")
     emit_as_holder(
         ledger, workflow, "workflow_completed", {"summary": summary, "recovery_count": workflow.recovery_count}
     )

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from onward.rules.ledger import Ledger
+from onward.rules.recovery.activity import tally
 from onward.rules.recovery.context import rescore
 from onward.rules.recovery.events import emit, mask
 from onward.rules.recovery.model import Claim, Hold, Workflow
@@ -58,6 +59,7 @@ def lose(ledger: Ledger, workflow: Workflow, trigger: str, ended: Claim | None) 
 
     Named work spends its budget only on losses with no progress, and backs off when they repeat.
     """
+    tally(ledger, workflow, "lost")
     by_clock = trigger != "explicit_failure"
     spends = not (workflow.name and workflow.progressed)
     if spends and ended and not ended.resumed:
