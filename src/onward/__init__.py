@@ -1,1 +1,32 @@
-"""Onward keeps an AI agent's work alive when the agent does not last."""
+"""Onward keeps an AI agent's work alive when the agent does not last. Start with `onward.connect`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from onward.errors import Busy, Error, Finished, InDoubt, LeaseLost
+from onward.version import __version__
+
+if TYPE_CHECKING:
+    from onward.client import AsyncClient, AsyncWork, Client, Work, connect, connect_async
+
+__all__ = [
+    "AsyncClient",
+    "AsyncWork",
+    "Busy",
+    "Client",
+    "Error",
+    "Finished",
+    "InDoubt",
+    "LeaseLost",
+    "Work",
+    "__version__",
+    "connect",
+    "connect_async",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The SDK is imported on first use, so that commands which do not need it start quickly."""
+    if name in __all__:
+        return getattr(import_module("onward.client"), name)
+    raise AttributeError(f"module 'onward' has no attribute {name!r}")

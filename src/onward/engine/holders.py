@@ -18,13 +18,11 @@ class HolderLock:
         unnamed = folder / f".{self.link}"
         self._file = unnamed.open("xb")
         fcntl.flock(self._file, fcntl.LOCK_EX)
-        self._path = unnamed.rename(folder / self.link)
+        unnamed.rename(folder / self.link)
         _held.add(self)
 
-    def close(self, *, holds_work: bool) -> None:
-        """With work still held, the freed lock stays as evidence that its holder is gone."""
-        if not holds_work:
-            self._path.unlink(missing_ok=True)
+    def close(self) -> None:
+        """The freed lock stays, as evidence that its holder is gone, until a probe has acted on it."""
         self._file.close()
 
 

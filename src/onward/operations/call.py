@@ -47,6 +47,12 @@ def refusal_reply(error: BaseException, request_id: str) -> Reply:
     return Reply(encode(error_body(error, request_id)), headers=tuple(headers), status=CODES[error.code].status)
 
 
+def finished_reply(call: "asyncio.Future[Reply]", request_id: str) -> Reply:
+    if call.cancelled():
+        return Reply(b"", status=499)
+    return refusal_reply(error, request_id) if (error := call.exception()) else call.result()
+
+
 class Call:
     """`api_key` seals any secret in the idempotency record; `size` is what the request weighs in the queue."""
 

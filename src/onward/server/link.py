@@ -9,7 +9,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from onward.errors import Error, Refusal
-from onward.operations.call import Call, refusal_reply
+from onward.operations.call import Call, finished_reply, refusal_reply
 from onward.operations.operation import Reply
 from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import Service
@@ -150,13 +150,7 @@ class Link:
     def _finished(self, number: int, size: int, status: int, future: "asyncio.Future[Reply]") -> None:
         self._writes.discard(future)
         self._tasks.pop(number, None)
-        if future.cancelled():
-            reply = Reply(b"", status=499)
-        elif error := future.exception():
-            reply = refusal_reply(error, f"{self._id}-{number}")
-        else:
-            reply = future.result()
-        self._answer(number, size, reply, status)
+        self._answer(number, size, finished_reply(future, f"{self._id}-{number}"), status)
 
     def _answer(self, number: int, size: int, reply: Reply, status: int) -> None:
         self._unanswered_bytes += len(reply.body) - size

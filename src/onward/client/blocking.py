@@ -1,0 +1,151 @@
+"""The SDK without asyncio. Each method runs the coroutine of the same name, blocking where that would wait."""
+
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from functools import wraps
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+from onward.client.asynchronous import AsyncClient, WorkOptions, open_client
+from onward.client.waiting import AWAITING, BLOCKING, finish
+from onward.client.work import AsyncWork, Exceptions
+from onward.wire.work import SETTLE_SECONDS
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def call(self: Any, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        return finish(method(self._twin, *arguments, **keywords))
+
+    return call
+
+
+class Work:
+    """Work that this process holds. Leaving its `with` block completes it, and an exception fails it."""
+
+    def __init__(self, twin: AsyncWork) -> None:
+        self._twin = twin
+        self.id, self.name, self.workflow = twin.id, twin.name, twin.workflow
+        self.finished, self.lease_token, self.on_lost = twin.finished, twin.lease_token, twin.on_lost
+        self.aio = AsyncWork(twin._run, AWAITING)  #: the same work, for use on an event loop
+
+    @property
+    def is_held(self) -> bool:
+        return self._twin.is_held
+
+    def step(self, name: str, fn: Callable[[], T], *, type: type[T] | None = None) -> T:
+        return finish(self._twin.step(name, fn, type=type))
+
+    def effect(
+        self,
+        name: str,
+        fn: Callable[[str], T],
+        *,
+        check: Callable[[str], T | None] | None = None,
+        idempotent: bool = False,
+        not_done: Exceptions = (),
+        settle_seconds: float = SETTLE_SECONDS,
+        type: type[T] | None = None,
+    ) -> T:
+        return finish(
+            self._twin.effect(
+                name,
+                fn,
+                check=check,
+                idempotent=idempotent,
+                not_done=not_done,
+                settle_seconds=settle_seconds,
+                type=type,
+            )
+        )
+
+    step.__doc__, effect.__doc__ = AsyncWork.step.__doc__, AsyncWork.effect.__doc__
+
+    note = blocking(AsyncWork.note)
+    attach = blocking(AsyncWork.attach)
+    artifacts = blocking(AsyncWork.artifacts)
+    fetch = blocking(AsyncWork.fetch)
+    brief = blocking(AsyncWork.brief)
+    confirm = blocking(AsyncWork.confirm)
+    pause = blocking(AsyncWork.pause)
+    complete = blocking(AsyncWork.complete)
+    fail = blocking(AsyncWork.fail)
+    release = blocking(AsyncWork.release)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        finish(self._twin.__aexit__(kind, error, trace))
+
+
+class Client:
+    """A connection to Onward. Threads may share it."""
+
+    def __init__(self, twin: AsyncClient) -> None:
+        self._twin = twin
+        self.aio = AsyncClient(twin._channel, AWAITING)  #: the same client, for use on an event loop
+
+    def work(
+        self,
+        name: str,
+        *,
+        lease_seconds: int | None = None,
+        wait: float = 0,
+        take_over: bool = False,
+        **options: Unpack[WorkOptions],
+    ) -> Work:
+        opening = self._twin.work(name, lease_seconds=lease_seconds, wait=wait, take_over=take_over, **options)
+        return Work(finish(opening.open()))
+
+    def take(
+        self,
+        *,
+        tags: Sequence[str] = (),
+        wait: float = 0,
+        lease_seconds: int | None = None,
+        scope_id: str | None = None,
+    ) -> Work | None:
+        work = finish(self._twin.take(tags=tags, wait=wait, lease_seconds=lease_seconds, scope_id=scope_id))
+        return Work(work) if work else None
+
+    def join(self, workflow_id: str, lease_token: str) -> Work:
+        return Work(finish(self._twin.join(workflow_id, lease_token)))
+
+    work.__doc__, take.__doc__, join.__doc__ = (
+        AsyncClient.work.__doc__,
+        AsyncClient.take.__doc__,
+        AsyncClient.join.__doc__,
+    )
+
+    submit = blocking(AsyncClient.submit)
+    call = blocking(AsyncClient.call)
+    close = blocking(AsyncClient.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    target: str | os.PathLike[str] | None = None,
+    *,
+    api_key: str | None = None,
+    agent: str | None = None,
+    timeout: float | None = None,
+    link: bool = True,
+) -> Client:
+    """Connect to a server's URL, or run embedded on a SQLite file or a PostgreSQL URL.
+
+    With no `target`: ONWARD_URL, else ONWARD_DATABASE, else the file in ONWARD_HOME. A server takes `api_key` (or
+    ONWARD_API_KEY); embedded, `agent` (or ONWARD_AGENT, or the user's name) says who you are.
+
+    Through an outage a holder keeps trying, and other calls try for a minute; `timeout` shortens both. With
+    `link=False` leases are not tied to this process, and end only by time.
+    """
+    return Client(finish(open_client(BLOCKING, target, api_key, agent, timeout, link)))

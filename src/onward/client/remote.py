@@ -1,0 +1,174 @@
+"""Reaches a server: over the link while it is up, and over plain HTTP while it is not."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import msgspec
+
+from onward.client.channel import UNREACHABLE, Pending, Transport
+from onward.errors import Error
+from onward.settings import is_loopback
+from onward.wire.link import CANCEL, FULL_FRAME_BYTES, PATH, Answer, Request
+
+if TYPE_CHECKING:
+    import httpx2
+
+log = logging.getLogger("onward")
+
+LARGE_BYTES = 256 * 1024  # larger requests go over HTTP, so that no renewal waits behind one
+CONNECT_SECONDS, HTTP_SECONDS, LONGEST_WAIT_SECONDS = 5, 30, 60
+HTTP_AT_ONCE = 32
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Answer]).decode
+
+
+class Remote(Transport):
+    def __init__(self, url: str, api_key: str | None, agent: str | None, *, link: bool) -> None:
+        self._url, self._wants_link = url.rstrip("/") + PATH, link
+        parts = urlsplit(url)
+        self._name, self._is_local = parts.netloc.rpartition("@")[2], is_loopback(parts.hostname or "")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers |= {"X-Agent-Id": agent} if agent and not api_key else {}
+        if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
+            raise Error("The API key or agent name has a character that it cannot have. Copy it again.")
+        self._linked = False
+        self._on_link: dict[int, Pending] = {}
+        self._unsent: list[Request] = []
+        self._has_unsent, self._first_attempt = asyncio.Event(), asyncio.Event()
+        self._tasks: dict[int, asyncio.Task[None]] = {}  # the link's own is number 0
+        self._http: httpx2.AsyncClient | None = None
+        self._http_turns = asyncio.Semaphore(HTTP_AT_ONCE)
+
+    async def open(self) -> None:
+        if self._wants_link:
+            self._tasks[0] = asyncio.create_task(self._keep_linked())
+            await self._first_attempt.wait()
+
+    async def close(self) -> None:
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        if self._http:
+            await self._http.aclose()
+
+    def send(self, requests: list[Pending]) -> None:
+        for request in requests:
+            if self._fits_link(request):
+                self._on_link[request.number] = request
+                self._unsent.append(Request(request.number, request.operation, request.body, request.key))
+            else:
+                self._tasks[request.number] = asyncio.create_task(self._post(request))
+        if self._unsent:
+            self._has_unsent.set()
+
+    def cancel(self, request: Pending) -> None:
+        if request.number in self._on_link:
+            self._unsent.append(Request(request.number, CANCEL, b""))
+            self._has_unsent.set()
+        elif task := self._tasks.pop(request.number, None):
+            task.cancel()
+            self.channel.answered([request])
+
+    def _fits_link(self, request: Pending) -> bool:
+        return self._linked and not request.large and len(request.body) < LARGE_BYTES
+
+    async def _keep_linked(self) -> None:
+        from websockets import WebSocketException, connect
+
+        failures = 0
+        while True:
+            try:
+                async with connect(
+                    "ws" + self._url.removeprefix("http"),
+                    additional_headers=self._headers,
+                    proxy=None if self._is_local else True,
+                    compression=None,
+                    max_size=None,
+                    open_timeout=CONNECT_SECONDS,
+                    ping_interval=3,
+                    ping_timeout=6,
+                    close_timeout=0.5,
+                ) as socket:
+                    failures, self._linked = 0, True
+                    self.channel.relinked()
+                    self._first_attempt.set()
+                    writing = asyncio.create_task(self._write(socket.send))
+                    try:
+                        while True:
+                            self._read(await socket.recv(decode=False))
+                    finally:
+                        writing.cancel()
+                        self._unlink()
+            except (OSError, ValueError, WebSocketException) as error:
+                log.debug("The link to %s is down: %s", self._name, type(error).__name__)
+            self._first_attempt.set()
+            await asyncio.sleep(min(0.02 * (2 ** min(failures, 10) - 1), 5))
+            failures += 1
+
+    async def _write(self, send: Callable[[bytes], Awaitable[None]]) -> None:
+        with suppress(Exception):  # the reader hears of it too, and resends
+            while await self._has_unsent.wait():
+                count = size = 0
+                while count < len(self._unsent) and size < FULL_FRAME_BYTES:
+                    size += len(self._unsent[count].body) + 100
+                    count += 1
+                frame, self._unsent = self._unsent[:count], self._unsent[count:]
+                if not self._unsent:
+                    self._has_unsent.clear()
+                await send(_encode(frame))
+
+    def _read(self, frame: bytes) -> None:
+        answered = []
+        for answer in _decode(frame):
+            if request := self._on_link.pop(answer.number, None):
+                request.status, request.reply = answer.status, answer.body
+                answered.append(request)
+        self.channel.answered(answered)
+
+    def _unlink(self) -> None:
+        lost = list(self._on_link.values())
+        self._linked, self._on_link, self._unsent = False, {}, []
+        for request in lost:
+            request.status, request.reply = UNREACHABLE, f"the link to {self._name} closed".encode()
+        self.channel.relinked()
+        self.channel.answered(lost)
+
+    async def _post(self, request: Pending) -> None:
+        if b'"wait_seconds"' in request.body or request.operation == "renew_work":
+            await self._exchange(request)
+        else:
+            async with self._http_turns:
+                await self._exchange(request)
+
+    async def _exchange(self, request: Pending) -> None:
+        import httpx2
+
+        if self._fits_link(request):  # the link came back meanwhile
+            del self._tasks[request.number]
+            self.send([request])
+            return
+        self._http = self._http or httpx2.AsyncClient(
+            headers=self._headers,
+            trust_env=not self._is_local,
+            verify=self._url.startswith("https"),  # loading certificates is slow, and plain HTTP has no use for them
+            limits=httpx2.Limits(max_connections=None),
+        )
+        patience = HTTP_SECONDS + LONGEST_WAIT_SECONDS if b'"wait_seconds"' in request.body else HTTP_SECONDS
+        timeout = httpx2.Timeout(
+            CONNECT_SECONDS if request.operation == "renew_work" else patience, connect=CONNECT_SECONDS
+        )
+        try:
+            headers = {"Idempotency-Key": request.key, "Content-Type": "application/json"}
+            url = f"{self._url}/{request.operation}"
+            response = await self._http.post(url, content=request.body, headers=headers, timeout=timeout)
+            request.status, request.reply = response.status_code, response.content
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            request.status, request.reply = UNREACHABLE, f"{self._name}: {str(error) or type(error).__name__}".encode()
+        del self._tasks[request.number]
+        self.channel.answered([request])

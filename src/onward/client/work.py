@@ -1,0 +1,394 @@
+"""Held work: its steps, effects, notes and files, and the ways in which holding it ends."""
+
+import mimetypes
+import os
+import shlex
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from hashlib import sha256
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from msgspec.json import decode
+
+from onward.client import values
+from onward.client.channel import Channel
+from onward.client.lease import Lease
+from onward.client.waiting import FOREVER, Awaiting, NeverRan
+from onward.errors import Error, Finished, InDoubt
+from onward.wire.base import Page
+from onward.wire.views import ArtifactView, WorkflowView
+from onward.wire.work import MAX_FILE_BYTES, SETTLE_SECONDS, Brief, Intent, StepView
+
+T = TypeVar("T")
+Exceptions = type[Exception] | tuple[type[Exception], ...]
+
+
+class Run:
+    """One process's turn at a workflow."""
+
+    def __init__(self, channel: Channel, workflow: WorkflowView, lease: Lease | None, checkpointed: list[str]) -> None:
+        self.channel, self.workflow, self.lease = channel, workflow, lease
+        self.checkpointed = set(checkpointed)
+        self.recorded: dict[str, StepView] = {}  # what earlier runs did, until this one asks for it
+        self.is_lent = False  # another process holds the work, and may record more at any time
+        self.used: set[str] = set()
+        self.unsure: set[str] = set()  # tried in this run, and perhaps recorded
+        self.naming = threading.Lock()
+
+
+class AsyncWork:
+    """Work that this process holds. Leaving its `async with` block completes it, and an exception fails it."""
+
+    def __init__(self, run: Run, waiting: Awaiting) -> None:
+        self._run, self._waiting = run, waiting
+        self.workflow = run.workflow  #: as it was when opened
+        self.id, self.name = run.workflow.id, run.workflow.name or run.workflow.title
+
+    @property
+    def lease_token(self) -> str | None:
+        """For `client.join` in a helper process. It is a secret."""
+        return self._run.lease.token if self._run.lease else None
+
+    @property
+    def finished(self) -> bool:
+        """The work was complete when it was opened, so it only replays."""
+        return self._run.lease is None
+
+    @property
+    def is_held(self) -> bool:
+        """False once the work is known to be lost, or was given up."""
+        return self._run.lease is not None and self._run.lease.ended is None
+
+    def on_lost(self, callback: Callable[[], object]) -> None:
+        """Call this, from any thread, when the lease turns out to be lost. It must not block."""
+        if lease := self._run.lease:
+            lease.on_lost.append(callback)
+            if lease.ended:
+                lease.lose(lease.ended)
+
+    async def step(self, name: str, fn: Callable[[], Awaitable[T] | T], *, type: type[T] | None = None) -> T:
+        """Run `fn` and record its result, or return the result that is recorded under `name`.
+
+        A crash before the result is recorded runs `fn` again, so use `effect` for what must not happen twice.
+        """
+        with self._using(name):
+            earlier = await self._earlier(name)
+            if earlier and earlier.state == "done":
+                return await self._result_of(earlier, type)  # type: ignore[no-any-return]
+            if earlier:
+                raise self._in_doubt(name, "An earlier run began it as an effect")
+            if name in self._run.checkpointed:
+                return None  # type: ignore[return-value]
+            lease = self._lease(name)
+            if not lease.is_certain:
+                await lease.confirm(self._waiting)
+            stored, result = values.dump(name, await self._waiting.run(fn), type)
+            await self._write("record_step", {"name": name, "result": stored}, keyed=False)
+            return result  # type: ignore[no-any-return]
+
+    async def effect(
+        self,
+        name: str,
+        fn: Callable[[str], Awaitable[T] | T],
+        *,
+        check: Callable[[str], Awaitable[T | None] | T | None] | None = None,
+        idempotent: bool = False,
+        not_done: Exceptions = (),
+        settle_seconds: float = SETTLE_SECONDS,
+        type: type[T] | None = None,
+    ) -> T:
+        """Record the intent to act, call `fn(key)`, and record its result. `key` is the same on every attempt.
+
+        An attempt that left no result is in doubt. Then `check(key)` is asked: its result if the effect happened, or
+        None if not, which is trusted only `settle_seconds` after that attempt's holder was last known alive. An
+        `idempotent` effect is simply run again. With neither, this raises `InDoubt`.
+
+        An exception from `fn` leaves the effect in doubt, unless it is one of `not_done`.
+        """
+        with self._using(name):
+            earlier = await self._earlier(name)
+            if earlier and earlier.state == "done":
+                return await self._result_of(earlier, type)  # type: ignore[no-any-return]
+            if earlier is None and name in self._run.checkpointed:
+                return None  # type: ignore[return-value]
+            self._lease(name)
+            may_repeat, pause = idempotent and check is None, 0.1
+            while True:
+                terms = {"name": name, "idempotent": may_repeat, "settle_seconds": settle_seconds}
+                intent = decode(await self._write("begin_effect", terms), type=Intent)
+                if intent.state == "granted":
+                    return await self._act(name, fn, intent, not_done, type)  # type: ignore[no-any-return]
+                if intent.doubt is None:
+                    return await self._result_of(await self._fetch_step(name), type)  # type: ignore[no-any-return]
+                if intent.doubt.running:  # an attempt under this very lease was interrupted
+                    await self._report(name, "unknown", "It was interrupted")
+                    continue
+                if check is None:
+                    raise self._in_doubt(name, "It began and left no result, and it has no `check`")
+                # How long is left was read before the check, so a "no" counts only if the check began in time.
+                found, left = await self._waiting.run(check, intent.key), intent.doubt.settles_in_seconds
+                if found is False:
+                    raise self._in_doubt(name, "Its `check` returned False; it must return the result, or None")
+                if found is not None:
+                    return await self._record_effect(name, found, type)  # type: ignore[no-any-return]
+                if idempotent:
+                    may_repeat = True
+                elif left:
+                    await self._waiting.sleep(min(left + 0.01, pause))
+                    pause = min(pause * 2, 2)
+                else:
+                    await self._report(name, "not_done")
+
+    async def _act(self, name: str, fn: Callable[[str], Any], intent: Intent, not_done: Exceptions, kind: Any) -> Any:
+        lease = self._lease(name)
+        if not lease.is_certain:
+            await lease.confirm(self._waiting)
+        with self._run.naming:
+            lease.effects_running += 1
+        try:
+            result = await self._waiting.run(fn, intent.key)
+        except Exception as error:
+            # That this attempt did nothing says nothing about an earlier one.
+            did_nothing = isinstance(error, (not_done, NeverRan)) and not intent.repeats
+            await self._report(name, "not_done" if did_nothing else "unknown", describe(error))
+            raise
+        finally:
+            with self._run.naming:
+                lease.effects_running -= 1
+        return await self._record_effect(name, result, kind)
+
+    async def _record_effect(self, name: str, value: Any, kind: Any) -> Any:
+        stored, result = values.dump(name, value, kind)
+        await self._write("finish_effect", {"name": name, "result": stored}, keyed=False)
+        return result
+
+    async def _report(self, name: str, outcome: str, error: str | None = None) -> None:
+        try:
+            await self._write("finish_effect", {"name": name, "outcome": outcome, "error": error})
+        except Error as refusal:
+            if refusal.code not in ("EFFECT_NOT_SETTLED", "STEP_NOT_FOUND", "STEP_ALREADY_RECORDED"):
+                raise  # in those cases the doubt has moved on, and the next look will show how
+
+    async def note(
+        self,
+        remark: str | None = None,
+        *,
+        decision: str | None = None,
+        dead_end: str | None = None,
+        reason: str | None = None,
+        plan: Sequence[str] | None = None,
+        next_action: str | None = None,
+    ) -> None:
+        """Tell a successor something. Earlier notes stay. `reason` goes with the decision or the dead end."""
+        if self.finished:
+            return
+        said = {"remark": remark, "decision": decision, "dead_end": dead_end, "next_action": next_action}
+        notes: list[dict[str, Any]] = [
+            {"kind": kind, "text": text, "reason": reason if kind in ("decision", "dead_end") else None}
+            for kind, text in said.items()
+            if text is not None
+        ]
+        notes += [] if plan is None else [{"kind": "plan", "steps": plan}]
+        if not notes or (reason and decision is None and dead_end is None):
+            raise Error(
+                "A note needs a remark, decision, dead end, plan or next action; `reason` goes with a decision."
+            )
+        await self._write("add_notes", {"notes": notes})
+
+    async def attach(
+        self, path: str | os.PathLike[str], *, name: str | None = None, description: str | None = None
+    ) -> ArtifactView:
+        """Store a file of up to 32 MiB as a verified artifact, under its own name unless given another."""
+        source = Path(path)
+        name = name or source.name
+        if self.finished:
+            return await self._artifact(name)
+
+        def read() -> bytes:
+            with source.open("rb") as file:
+                return file.read(MAX_FILE_BYTES + 1)
+
+        content = await self._waiting.off_loop(read)
+        if len(content) > MAX_FILE_BYTES:
+            raise Error(f"{source} is over 32 MiB. Keep it elsewhere and register its URL.", "REQUEST_TOO_LARGE")
+        file = {
+            "name": name,
+            "content": content,
+            "content_type": mimetypes.guess_type(name)[0],
+            "description": description,
+        }
+        return decode(await self._write("attach_file", file), type=ArtifactView)
+
+    async def artifacts(self) -> list[ArtifactView]:
+        return decode(await self._read("list_artifacts", {}), type=Page[ArtifactView]).items
+
+    async def fetch(self, name: str) -> bytes:
+        """The bytes of the file that was last attached under `name`, checked against its digest."""
+        digest = (await self._artifact(name)).sha256
+        content = await self._read("get_file", {"sha256": digest}, large=True)
+        if sha256(content).hexdigest() != digest:
+            raise Error(f"The stored file {name!r} is damaged. Run `onward verify`.", "ARTIFACT_VERIFICATION_FAILED")
+        return content
+
+    async def brief(self, max_characters: int = 10_000) -> str:
+        """The work so far as Markdown, for a model or a person."""
+        return decode(await self._read("get_brief", {"max_characters": max_characters}), type=Brief).markdown
+
+    async def confirm(self) -> None:
+        """Raise `LeaseLost` unless the lease is still good. Call it before acting outside a step or an effect."""
+        await self._lease("anything").confirm(self._waiting)
+
+    async def pause(self, until: datetime | timedelta | None = None, *, note: str | None = None) -> None:
+        """Free the work until then, or until someone wakes it. Leave the block next: nothing more can run in it."""
+        when: dict[str, Any] = {}
+        if isinstance(until, datetime):
+            when = {"until": until.astimezone()}
+        elif isinstance(until, timedelta):
+            when = {"seconds": max(0, until.total_seconds())}
+        elif until is not None:
+            raise Error("`until` must be a datetime or a timedelta, because a number could mean either.")
+        await self._end("paused", "pause_work", {**when, "note": note})
+
+    async def complete(self, summary: str | None = None) -> None:
+        try:
+            await self._end("completed", "complete_work", {"summary": summary})
+        except Error as error:
+            for unmet in error.details.get("unmet_requirements", ()):
+                if "effects" in unmet:
+                    raise self._in_doubt(
+                        unmet["effects"][0], "The work cannot complete until that is settled"
+                    ) from None
+            raise
+
+    async def fail(self, reason: str) -> None:
+        await self._end("failed", "fail_workflow", {"reason": storable(reason) or "No reason was given"})
+
+    async def release(self) -> None:
+        """Return the work to the queue, spending none of its recovery budget."""
+        await self._lease("anything").release(self._waiting)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        lease = self._run.lease
+        if lease is None or self._run.is_lent:
+            return
+        try:
+            if error is None:
+                if lease.was_lost:
+                    lease.require_unended()
+                if lease.ended is None:
+                    await self.complete()
+            else:
+                await self._leave(error)
+        except BaseException as second:
+            await self._leave(second)
+            raise
+        finally:
+            lease.give_up("left")
+
+    async def _leave(self, error: BaseException) -> None:
+        """Record why the block was left. The caller must see its own error, so any of ours is dropped."""
+        if not self.is_held:
+            return
+        with suppress(Error):
+            if isinstance(error, InDoubt) and error.details.get("workflow_id") == self.id:
+                await self._end("put on hold", "pause_work", {"reason": "in_doubt"})
+            elif isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
+                await self.fail(describe(error))
+            else:
+                await self.release()
+
+    async def _end(self, how: str, operation: str, arguments: dict[str, Any]) -> bytes:
+        return await self._lease("anything").end(self._waiting, how, operation, arguments)
+
+    def _lease(self, name: str) -> Lease:
+        lease = self._run.lease
+        if lease is None:
+            message = f"{self.name!r} is complete, so {name!r} cannot run in it. Use a new name for new work."
+            raise Finished(message, "WORKFLOW_ALREADY_COMPLETED")
+        lease.require_unended()
+        return lease
+
+    def _write(self, operation: str, arguments: dict[str, Any], *, keyed: bool = True) -> Awaitable[bytes]:
+        return (self._run.lease or self._lease(operation)).write(self._waiting, operation, arguments, keyed=keyed)
+
+    async def _read(self, operation: str, arguments: dict[str, Any], *, large: bool = False) -> bytes:
+        arguments["workflow_id"] = self.id
+        return await self._waiting.ask(
+            self._run.channel, operation, arguments, keyed=False, patience=FOREVER, large=large
+        )
+
+    async def _load_steps(self) -> None:
+        page: Page[StepView] = Page([], None, has_more=True)
+        while page.has_more:
+            reply = await self._read("list_steps", {"limit": 1000, "results": True, "cursor": page.next_cursor})
+            page = decode(reply, type=Page[StepView])
+            self._run.recorded |= {step.name: step for step in page.items}
+
+    @contextmanager
+    def _using(self, name: str) -> Iterator[None]:
+        """Take a name for this run. If its step raises, the name is free for another try."""
+        run = self._run
+        if not (isinstance(name, str) and 0 < len(name) <= 500 and name == storable(name)):
+            raise Error(
+                f"A step's name must be text of 1 to 500 characters, without NUL: {name!a:.80}", "INVALID_STEP_NAME"
+            )
+        with run.naming:
+            if name in run.used:
+                raise Error(
+                    f"{name!r} was already used in this run. Give each step a name of its own.", "DUPLICATE_STEP_NAME"
+                )
+            run.used.add(name)
+        try:
+            yield
+        except BaseException:
+            run.unsure.add(name)
+            run.used.discard(name)
+            raise
+
+    async def _earlier(self, name: str) -> StepView | None:
+        run = self._run
+        if not (run.is_lent or name in run.unsure):
+            return run.recorded.pop(name, None)
+        try:
+            return await self._fetch_step(name)
+        except Error as error:
+            if error.code != "STEP_NOT_FOUND":
+                raise
+            return None
+
+    async def _fetch_step(self, name: str, *, large: bool = False) -> StepView:
+        return decode(await self._read("get_step", {"name": name}, large=large), type=StepView)
+
+    async def _result_of(self, step: StepView, kind: Any) -> Any:
+        if not step.has_result:
+            step = await self._fetch_step(step.name, large=True)
+        return values.load(step.name, step.result, kind)
+
+    async def _artifact(self, name: str) -> ArtifactView:
+        for artifact in reversed(await self.artifacts()):
+            if artifact.name == name:
+                return artifact
+        raise Error(f"No file is attached as {name!r}. See `work.artifacts()`.", "ARTIFACT_NOT_FOUND")
+
+    def _in_doubt(self, name: str, why: str) -> InDoubt:
+        command = f"onward resolve {self.id} {shlex.quote(name)} --done|--retry"
+        message = f"{name!r} may or may not have happened. {why}. Find out, then run: {command}"
+        return InDoubt(message, "EFFECT_IN_DOUBT", {"workflow_id": self.id, "name": name})
+
+
+def describe(error: BaseException) -> str:
+    return storable("".join(traceback.format_exception_only(error)).strip())
+
+
+def storable(text: str) -> str:
+    """Any text as the API will take it: no NUL, no lone surrogate, and not too long."""
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    return text if len(text) <= 2000 else text[:1994] + " [cut]"
