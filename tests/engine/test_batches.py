@@ -1,0 +1,183 @@
+"""Group commit is invisible: it changes how fast writes go, never what they mean."""
+
+import asyncio
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from onward.errors import Error
+from onward.operations.call import Call
+from onward.operations.parsing import parse
+from onward.operations.table import OPERATIONS
+from onward.rules.ledger import Caller, Origin
+from onward.rules.recovery.model import Tagged
+from tests.support.agents import API, WORKFLOWS, has, ok, progress, refused
+from tests.support.sql import run_sql, sql_session
+from tests.support.waiting import eventually
+
+LIKELY = {
+    "active": ["create_checkpoint", "create_checkpoint", "send_heartbeat", "fail_workflow", "release_claim"],
+    "suspected_failed": ["create_checkpoint", "send_heartbeat", "renew_claim"],
+    "recoverable": ["create_claim"],
+    "claimed": ["resume_workflow", "renew_claim", "fail_workflow", "create_checkpoint"],
+    "dead_letter": ["reopen_workflow"],
+}
+ANY = sorted({name for names in LIKELY.values() for name in names})
+
+
+class Run:
+    """A server with no chance in it, so that equal commands get equal answers down to the byte."""
+
+    def __init__(self, start_server, database):
+        self.now = 1_800_000_000_000_000
+        self.server = start_server(database=database, clock=lambda _: self.now, sweep_interval_seconds=3600)
+        self.reader, self.ids = self.server.agent("reader"), []
+        self.reader.headers["X-Request-Id"] = "same"
+        for number in range(4):
+            self.server.service.committer.random_bytes = lambda size, byte=bytes([number]): byte * size
+            self.ids.append(self.reader.abandon(max_recoveries=number + 1, heartbeat_timeout_seconds=20)["id"])
+
+    def commit(self, commands):
+        """Queue the commands together, so that they share a batch."""
+        service = self.server.service
+
+        def start(name, agent_id, idempotency_key, body):
+            operation = replace(OPERATIONS[name], urgent=False)  # an urgent command jumps the queue
+            request = parse(operation, service.settings, json.dumps(body).encode())
+            origin = Origin(Caller(agent_id, is_admin=True), idempotency_key)
+            return Call(service, operation, request, origin, idempotency_key=idempotency_key).start()
+
+        async def together():
+            return await asyncio.gather(*(start(*command) for command in commands), return_exceptions=True)
+
+        answers = self.server.run(together())
+        return [(answer.code, answer.details) if isinstance(answer, Error) else answer for answer in answers]
+
+    def stored(self):
+        packages = [self.reader.read({"id": each}, "recovery-package") for each in self.ids]
+        histories = [self.reader.events({"id": each}) for each in self.ids]
+        # Commands on different workflows may pass each other, so the order of all events is not compared.
+        return packages, histories, ok(self.reader.get(f"{API}/stats")) | {"recent_events": None}
+
+
+def next_command(chance, workflow, tokens, number, ending):
+    """Mostly what the holder would do, sometimes what nobody should."""
+    sensible = chance.random() < 0.8
+    name = chance.choice(LIKELY.get(workflow["status"], ANY) if sensible else ANY)
+    if ending and chance.random() < 0.3:
+        name = chance.choice(["complete_workflow", "cancel_workflow"])
+    agent_id = (sensible and workflow["current_agent_id"]) or chance.choice(["ada", "bob"])
+    version = workflow["current_checkpoint_version"] - (chance.random() < 0.2)
+    body = progress(workflow_id=workflow["id"], parent_version=version, final_checkpoint_version=version or 1)
+    body |= {"lease_token": tokens[-1] if sensible else chance.choice(tokens), "lease_seconds": chance.choice([10, 90])}
+    return name, agent_id, str(number), body | {"reason": "r", "remaining_steps": []}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_any_split_into_batches_equals_serial_execution(start_server, new_database, monkeypatch, seed):
+    monkeypatch.setattr("onward.rules.scopes.new_scope_id", lambda _ledger: "scp_same")
+    chance = random.Random(seed)
+    serial, batched = Run(start_server, new_database()), Run(start_server, new_database())
+    tokens, sent, outcomes = {each: [""] for each in serial.ids}, [], set()
+
+    while len(sent) < 250:
+        batch, answers = [], []
+        for _ in range(chance.choice([1, 3, 10, 30])):
+            workflow = msgspec.to_builtins(chance.choice(serial.server.call("list_workflows").items))
+            command = next_command(chance, workflow, tokens[workflow["id"]], len(sent), ending=len(sent) > 220)
+            if sent and chance.random() < 0.1:
+                command = chance.choice(sent[-5:])  # a retry, perhaps in the batch of its twin
+            (answer,) = serial.commit([command])
+            if command[0] == "create_claim" and hasattr(answer, "body") and not answer.replayed:
+                tokens[command[3]["workflow_id"]].append(json.loads(answer.body)["lease_token"])
+            outcomes.add(answer.replayed if hasattr(answer, "body") else answer[0])
+            sent.append(command)
+            batch.append(command)
+            answers.append(answer)
+
+        assert batched.commit(batch) == answers
+        serial.now = batched.now = serial.now + chance.choice([1, 11, 31]) * 10**6
+
+    assert batched.stored() == serial.stored()
+    assert outcomes >= {True, False, "FENCING_TOKEN_STALE", "STALE_CHECKPOINT_VERSION", "LEASE_EXPIRED"}
+    assert "INTERNAL_ERROR" not in outcomes
+    assert batched.reader.metric("onward_commit_batch_commands_count") < len(sent) / 2
+
+
+def test_one_bad_command_does_not_poison_its_batch(server, ada):
+    def has_a_bug(ledger):
+        ledger.append(Tagged("half done", 1, "x"))
+        raise ZeroDivisionError
+
+    def writes_bad_data(ledger):
+        ledger.append(Tagged("bad", 2**70, "x"))
+
+    def breaks_a_constraint(ledger):
+        for _ in range(2):
+            ledger.append(Tagged("twice", 1, "x"))
+
+    async def between_good_commands(rule):
+        async def bad():
+            return await server.service.committer.submit(rule)
+
+        good = [server.service.call("create_workflow", {"title": "t", "objective": "o"}) for _ in range(2)]
+        return await asyncio.gather(good[0], bad(), good[1], return_exceptions=True)
+
+    for rule in (has_a_bug, writes_bad_data, breaks_a_constraint):
+        before, failure, after = server.run(between_good_commands(rule))
+        assert isinstance(failure, Error)
+        assert ada.story({"id": before.id}) == ada.story({"id": after.id}) == ["workflow_created"]
+    assert len(ada.items(WORKFLOWS)) == ada.metric("nrb_workflows_created_total") == 6
+    assert run_sql(server.settings.database, "SELECT * FROM workflow_tags") == []
+
+
+def test_a_caller_that_gives_up_does_not_cancel_its_batch(server, ada):
+    async def abandon_the_first():
+        body = {"title": "t", "objective": "o"}
+        first, second = (asyncio.create_task(server.service.call("create_workflow", body)) for _ in range(2))
+        await asyncio.sleep(0)
+        first.cancel()
+        return await second
+
+    assert server.run(abandon_the_first()).status == "active"
+    assert len(ada.items(WORKFLOWS)) == 2
+
+
+@contextmanager
+def writes_blocked(database_kind, database):
+    with sql_session(database) as execute:
+        execute("BEGIN IMMEDIATE" if database_kind == "sqlite" else "BEGIN")
+        if database_kind == "postgresql":
+            execute("SELECT FROM workflows FOR UPDATE")
+        yield
+
+
+@pytest.mark.parametrize("bound", [{"max_waiting_writes": 2}, {"max_waiting_bytes": 3000}], ids=["count", "bytes"])
+def test_overload_is_shed_with_room_left_for_renewals(start_server, database_kind, database, bound):
+    server = start_server(**bound)
+    ada, committer = server.agent("ada"), server.service.committer
+    leased, busy = ada.abandon(), [ada.start() for _ in range(3)]
+    token = ada.claim(leased)
+
+    def write(work):
+        return ada.act(work, "checkpoints", **progress(parent_version=0, context_summary="x" * 2000))
+
+    with ThreadPoolExecutor(4) as threads, writes_blocked(database_kind, database):
+        accepted = [threads.submit(write, work) for work in busy[:2]]
+        eventually(lambda: committer.queue_length == 2)
+        shed = write(busy[2])
+        accepted += [
+            threads.submit(ada.act, leased, each, lease_token=token) for each in ("claims/renew", "heartbeats")
+        ]
+        eventually(lambda: committer.queue_length == 4)
+        has(ada.read(leased), status="claimed")
+
+    refused(shed, 503, "SERVICE_UNAVAILABLE")
+    has(shed.json()["error"], retryable=True, retry_after_seconds=int(shed.headers["Retry-After"]))
+    assert all(future.result().is_success for future in accepted)
+    ok(write(busy[2]), 201)
