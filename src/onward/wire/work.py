@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
 
 from onward.wire.base import Id, ScopeId, Time
 from onward.wire.recovery import (
@@ -101,7 +101,7 @@ class CompleteWork(AsHolder, kw_only=True):
 
 class RecordStep(AsHolder, kw_only=True):
     name: StepName
-    result: Raw = NULL
+    result: Raw = field(default_factory=lambda: NULL)  # a plain Raw default cannot go into OpenAPI
 
 
 class Recorded(Struct):
@@ -131,7 +131,7 @@ class FinishEffect(RecordStep, kw_only=True):
 class ResolveEffect(OnWorkflow, kw_only=True):
     name: StepName
     outcome: Literal["done", "not_done"]
-    result: Raw = Raw()
+    result: Raw = field(default_factory=Raw)
 
 
 class OnStep(OnWorkflow, kw_only=True):
