@@ -106,9 +106,9 @@ async def _checked_addresses(target: "httpx2.URL", *, allow_private: bool) -> li
 async def _digest(target: "httpx2.URL", address: str, max_bytes: int, connect_seconds: float | None) -> Fetched:
     import httpx2
 
-    timeout = httpx2.Timeout(None, connect=connect_seconds)
-    # Building a client loads the trusted certificates from disk.
-    client = await asyncio.to_thread(httpx2.AsyncClient, trust_env=False, timeout=timeout)
+    trusted = await asyncio.to_thread(httpx2.create_ssl_context)  # Reads the disk, and honours SSL_CERT_FILE.
+    # No proxy from the environment: what is public from here may be private from there.
+    client = httpx2.AsyncClient(verify=trusted, trust_env=False, timeout=httpx2.Timeout(None, connect=connect_seconds))
     # Connect to the address that was checked: a second lookup could answer with a private one.
     request = client.stream(
         "GET",
