@@ -14,6 +14,7 @@ from starlette.routing import Route
 from onward.engine.committer import Clock
 from onward.errors import Error
 from onward.operations.service import Service, open_service
+from onward.server.docs import documentation_pages
 from onward.server.gate import Gate
 from onward.server.http import Http
 from onward.server.link import Links
@@ -67,7 +68,7 @@ async def serving(
             async def show_metrics(request: Request) -> Response:
                 return Response(metrics.render(), media_type=CONTENT_TYPE)
 
-            pages = [Route("/metrics", show_metrics)]
+            pages = [Route("/metrics", show_metrics), *documentation_pages(settings)]
             config = uvicorn.Config(
                 Http(service, gate, metrics, pages, links),
                 http="httptools",
