@@ -1,5 +1,6 @@
 """What is recorded about artifacts, apart from fetching them."""
 
+import random
 import uuid
 
 from tests.support.agents import has, invalid, ok, path_of, progress, refused
@@ -83,3 +84,13 @@ def test_verifying_needs_this_workflows_artifact_and_something_to_check(ada, bob
     assert nothing == {"artifact_id": artifact["id"]}
     assert bob.read(work, "artifacts")["items"] == [artifact]
     refused(ada.act(work, "artifacts/upload-url", name="n"), 501, "STORAGE_BACKEND_DISABLED")
+
+
+def test_the_longest_text_fits_wherever_it_is_indexed(server):
+    def text(length):  # four bytes a character, and random, so that it cannot be compressed
+        return "".join(map(chr, random.Random(length).sample(range(0x10000, 0x10FFFF), length)))
+
+    agent = server.agent(text(128))
+    work = agent.start(title=text(200), tags=[text(64)])
+    has(ok(register(agent, work, name=text(255), storage_key=text(1000))), storage_key=text(1000))
+    has(agent.fail(work), status="recoverable")

@@ -289,7 +289,8 @@ class Artifact(Row):
         return (self.view.workflow_id, self.view.name, self.view.checkpoint_version or 0)
 
     def columns(self) -> tuple[Any, ...]:
-        return (*self.key(), self.view.id, self.number, self.view.storage_key)
+        # Only Onward's own keys are looked up, and a caller's may be too long for an index.
+        return (*self.key(), self.view.id, self.number, self.view.storage_key if self.attached else None)
 
 
 class File(Row):
