@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -107,6 +108,26 @@ def test_any_split_into_batches_equals_serial_execution(start_server, new_databa
     assert outcomes >= {True, False, "FENCING_TOKEN_STALE", "STALE_CHECKPOINT_VERSION", "LEASE_EXPIRED"}
     assert "INTERNAL_ERROR" not in outcomes
     assert batched.reader.metric("onward_commit_batch_commands_count") < len(sent) / 2
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_batch_costs_the_same_round_trips_whatever_its_size(start_server, proxy_to, database):
+    link = proxy_to(database)
+    run = Run(start_server, link.url)
+    run.server.service.committer.random_bytes = os.urandom
+    ids = [run.reader.start()["id"] for _ in range(63)]
+
+    def round_trips(workflow_ids):
+        before = link.round_trips
+        bodies = [progress(workflow_id=each, parent_version=0) for each in workflow_ids]
+        assert all(
+            reply.replayed is False for reply in run.commit(("create_checkpoint", "reader", "k", b) for b in bodies)
+        )
+        return link.round_trips - before
+
+    # The least of several, because a new connection or a purge in the background adds trips of its own.
+    alone = min(round_trips([each]) for each in ids[:3])
+    assert min(round_trips(ids[start : start + 20]) for start in (3, 23, 43)) == alone
 
 
 def test_one_bad_command_does_not_poison_its_batch(server, ada):

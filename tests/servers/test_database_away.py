@@ -1,11 +1,11 @@
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.agents import WORKFLOWS, has, ok, progress, refused
+from tests.support.sql import run_sql
 from tests.support.waiting import at_once, eventually
 
 pytestmark = pytest.mark.only_on("postgresql")
@@ -44,29 +44,33 @@ def test_a_server_refuses_while_its_database_is_away_then_recovers_and_agents_lo
         assert not secret or secret not in server.output
 
 
-def test_a_write_whose_outcome_is_unknown_takes_effect_once_when_retried(start_server, proxy_to, database):
+def test_a_write_cut_off_at_any_point_takes_effect_once_when_retried(start_server, proxy_to, database):
     link = proxy_to(database)
-    ada = start_server(database=link.url).agent("ada")
+    ada = start_server(database=link.url, sweep_interval_seconds=3600).agent("ada")
     work = ada.start()
 
-    def write(version):
-        return ada.act(work, "checkpoints", idempotency_key=str(version), **progress(parent_version=version - 1))
+    for parent in range(200):
+        write = partial(ada.act, work, "checkpoints", idempotency_key=str(parent), **progress(parent_version=parent))
+        link.lose_reply_number = link.round_trips + 1 + parent % 20
+        while (response := write()).status_code == 503:
+            pass
+        link.lose_reply_number = None
+        has(ok(response), version=parent + 1)
+        if cut_after_the_commit := response.headers["Idempotent-Replay"] == "true":
+            break
 
-    def write_until_acknowledged(versions):
-        for version in versions:
-            while (response := write(version)).status_code == 503:
-                time.sleep(0.01)
-            has(ok(response), version=version)
+    assert cut_after_the_commit
+    assert ada.story(work) == ["workflow_created"] + ["checkpoint_created"] * (parent + 1)
 
-    with ThreadPoolExecutor(1) as thread:
-        writer = thread.submit(write_until_acknowledged, range(1, 101))
-        for _ in range(10):
-            time.sleep(0.03)
-            link.hold_replies()
-            time.sleep(0.01)
-            link.cut()
-            link.restore()
-        writer.result()
 
-    assert eventually(lambda: ada.get("/ready").is_success)
-    assert ada.story(work) == ["workflow_created"] + ["checkpoint_created"] * 100
+def test_a_database_that_turns_connections_away_is_an_outage_not_a_bug(ada, postgres, database):
+    name = urlsplit(database).path[1:]
+    run_sql(postgres.url, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    run_sql(postgres.url, f"SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = '{name}'")
+    for _ in range(3):
+        refused(ada.post(WORKFLOWS, json={"title": "t", "objective": "o"}), 503, "SERVICE_UNAVAILABLE")
+        refused(ada.get("/ready"), 503, "SERVICE_UNAVAILABLE")
+
+    run_sql(postgres.url, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    eventually(lambda: ada.get("/ready").is_success)
+    has(ada.start(), status="active")

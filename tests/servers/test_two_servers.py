@@ -74,7 +74,9 @@ def test_killing_either_server_loses_nothing_acknowledged_and_repeats_nothing(pa
     routes, enough = on_each(pair, ada), threading.Event()
 
     def write(work):
+        give_up_at = time.monotonic() + PATIENCE_SECONDS
         for turn in itertools.count():
+            assert time.monotonic() < give_up_at
             written = acknowledged[work["id"]]
             body = progress(parent_version=len(written), idempotency_key=str(len(written)))
             try:
@@ -100,8 +102,8 @@ def test_killing_either_server_loses_nothing_acknowledged_and_repeats_nothing(pa
                 spawn_server(port=victim.port)
         finally:
             enough.set()
-            for writer in writers:
-                writer.result(PATIENCE_SECONDS)
+        for writer in writers:
+            writer.result()
 
     for work in works:
         assert ada.items(path_of(work, "checkpoints"), limit=100)[::-1] == acknowledged[work["id"]]
@@ -151,9 +153,20 @@ def test_one_locked_row_does_not_stall_the_rest(pair, database):
         eventually(lambda: lapsing["id"] in [item["workflow"]["id"] for item in ada.items(QUEUE)])
         ok(ada.get("/ready"))
 
-        has(waiting.result().json()["error"], code="SERVICE_UNAVAILABLE", retryable=True)
+        assert ada.items(WORKFLOWS, status="cancelled") == []
         execute("ROLLBACK")
+    assert waiting.result().status_code in (200, 503)
     has(ok(ada.act(stuck, "cancel")), status="cancelled")
+
+
+def test_a_write_to_a_row_that_stays_locked_is_told_to_retry(ada, database, monkeypatch):
+    monkeypatch.setattr("onward.engine.committer.CONTENTION_SECONDS", 0.05)
+    work = ada.start()
+    with sql_session(database) as execute:
+        execute("BEGIN")
+        execute("SELECT FROM workflows FOR UPDATE")
+        has(ada.act(work, "heartbeats").json()["error"], code="SERVICE_UNAVAILABLE", retryable=True)
+    assert ada.story(work) == ["workflow_created"]
 
 
 def test_workers_share_one_port_and_their_metrics_add_up(spawn_server):

@@ -27,9 +27,9 @@ class Postgres:
         self.url = url
 
     @contextmanager
-    def empty_database(self):
+    def empty_database(self, options=""):
         name = f"onward_test_{secrets.token_hex(6)}"
-        run_sql(self.url, f"CREATE DATABASE {name}", schema=None)
+        run_sql(self.url, f"CREATE DATABASE {name} {options}", schema=None)
         try:
             yield urlsplit(self.url)._replace(path=f"/{name}").geturl()
         finally:

@@ -12,6 +12,9 @@ class Proxy:
         self._target = urlsplit(url)
         self._transports = set()
         self._is_cut = False
+        self._last_direction = None
+        self.round_trips = 0
+        self.lose_reply_number = None  # set it above `round_trips` to drop that reply, and its connection with it
         self._flowing = {"requests": asyncio.Event(), "replies": asyncio.Event()}
 
     def __enter__(self):
@@ -63,17 +66,23 @@ class Proxy:
             self._transports |= {to_client.transport, to_server.transport}
             if not self._is_cut:
                 await asyncio.gather(
-                    self._pump(from_client, to_server, self._flowing["requests"]),
-                    self._pump(from_server, to_client, self._flowing["replies"]),
+                    self._pump(from_client, to_server, "requests"),
+                    self._pump(from_server, to_client, "replies"),
                 )
             to_server.close()
         to_client.close()
 
-    async def _pump(self, reader, writer, gate):
+    async def _pump(self, reader, writer, direction):
+        gate = self._flowing[direction]
         with suppress(OSError):
             while data := await reader.read(65536):
                 await gate.wait()
                 if writer.is_closing():
+                    break
+                self.round_trips += (self._last_direction, direction) == ("requests", "replies")
+                self._last_direction = direction
+                if self.round_trips == self.lose_reply_number:
+                    self.lose_reply_number = None
                     break
                 writer.write(data)
                 await writer.drain()

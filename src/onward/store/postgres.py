@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import logging
 import re
+import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -169,16 +170,24 @@ class Postgres(Store):
                 or ("@" in parts.query and not parts.path)
             ):
                 raise ValueError
-            options = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in LIBPQ_ONLY])
+            options = {name: value for name, value in parse_qsl(parts.query) if name not in LIBPQ_ONLY}
         except ValueError:
             raise Error("The database URL is malformed. Percent-encode any @ / ? # [ ] in the password.") from None
-        self._url = f"postgresql://{parts.netloc}{parts.path}?{options}"
+        if options.get("sslrootcert") == "system":  # libpq's word for the machine's own authorities
+            options |= {"sslmode": "verify-full", "sslrootcert": ssl.get_default_verify_paths().cafile or "system"}
+        self._url = f"postgresql://{parts.netloc}{parts.path}?{urlencode(options)}"
         self.description = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self.holders_folder = home() / "holders" / sha256(f"{self.description} {schema}".encode()).hexdigest()[:16]
 
     async def open(self) -> None:
         async def keep_nothing(_: Any) -> None:
             """A connection holds no state, so there is none to reset."""
+
+        async def learn_array_types(raw: Any) -> None:
+            """asyncpg changes a session setting while it looks a type up, which a pooler would pass to others."""
+            await raw.execute("BEGIN", timeout=CONNECT_SECONDS)
+            await raw.fetch("SELECT '{}'::int8[], '{}'::bytea[]", timeout=CONNECT_SECONDS)
+            await raw.execute("ROLLBACK", timeout=CONNECT_SECONDS)
 
         try:
             self._pool = await asyncpg.create_pool(
@@ -187,6 +196,7 @@ class Postgres(Store):
                 max_size=POOL_SIZE,
                 timeout=CONNECT_SECONDS,
                 statement_cache_size=0,
+                init=learn_array_types,
                 reset=keep_nothing,
             )
             if not await self.is_current(self):
@@ -200,6 +210,8 @@ class Postgres(Store):
 
     async def _migrate(self) -> None:
         async with self._pool.acquire() as raw, raw.transaction(isolation="read_committed"):
+            if raw.get_server_version().major < 14 or raw.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
+                raise Error(f"Cannot use {self.description}. Onward needs PostgreSQL 14 or newer, with UTF8 encoding.")
             connection = Connection(self, raw, SCAN_SECONDS)
             await connection.fetch("SELECT pg_advisory_xact_lock(hashtext(?))", f"onward {self.schema}")
             # Asked first, because a role that owns its schema may lack the right to create one.
@@ -223,22 +235,28 @@ class Postgres(Store):
         return int((await reader.fetch("SELECT coalesce(max(version), 0) FROM migrations"))[0][0])
 
     @asynccontextmanager
-    async def _connection(self, timeout: float = QUERY_SECONDS) -> AsyncIterator[Connection]:
-        raw = None
+    async def _connection(self, timeout: float = QUERY_SECONDS, *, writing: bool = False) -> AsyncIterator[Connection]:
+        raw, is_ready = None, False
         try:
             raw = await self._pool.acquire(timeout=CONNECT_SECONDS)
+            if writing:
+                await raw.execute(BEGIN, timeout=timeout)
+            is_ready = True
             yield Connection(self, raw, timeout)
-        except CONFLICTS as error:
-            raise Conflict(type(error).__name__) from error
         except (pg.UndefinedTableError, pg.InvalidSchemaNameError) as error:
             raise Unavailable("The database has lost Onward's tables", migrations_applied=False) from error
-        except (*OUTAGES, asyncio.CancelledError) as error:
+        except (*OUTAGES, pg.PostgresError, asyncio.CancelledError) as error:
+            if writing and isinstance(error, CONFLICTS):
+                raise Conflict(type(error).__name__) from error
+            # Whatever fails before our first query is an outage: a standby, for one, refuses to begin a write.
+            if is_ready and not isinstance(error, (*OUTAGES, *CONFLICTS, asyncio.CancelledError)):
+                raise
             if raw is not None:
                 with suppress(pg.InterfaceError):
                     raw.terminate()  # handing it back would wait for a database that may never answer
             if isinstance(error, asyncio.CancelledError):
                 raise
-            raise Unavailable(f"The database cannot be reached ({type(error).__name__})") from error
+            raise Unavailable(f"The database cannot be used ({type(error).__name__})") from error
         finally:
             if raw is not None:
                 with suppress(*OUTAGES):
@@ -258,8 +276,7 @@ class Postgres(Store):
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection() as connection:
-            await connection.raw.execute(BEGIN, timeout=QUERY_SECONDS)
+        async with self._connection(writing=True) as connection:
             try:
                 yield connection
             except Exception as error:
