@@ -40,7 +40,7 @@ def test_servers_work_through_pgbouncer_in_transaction_mode(spawn_server, databa
         has(ok(bob.get("/api/v1/stats"))["status_counts"], completed=18)
         left_behind = """
             SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'client_encoding'
-            UNION ALL SELECT name FROM pg_prepared_statements"""
+            UNION ALL SELECT name FROM pg_prepared_statements UNION ALL SELECT pg_listening_channels()"""
         assert [run_sql(pooled, left_behind, schema=None) for _ in range(6)] == [[]] * 6
 
 

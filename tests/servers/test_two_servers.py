@@ -181,3 +181,11 @@ def test_workers_share_one_port_and_their_metrics_add_up(spawn_server):
     server.stop()
     with pytest.raises(httpx2.ConnectError):
         server.client().get("/health")
+
+
+def test_a_server_hears_at_once_of_work_that_another_has_queued(start_server):
+    listening, ada = start_server(), start_server().agent("ada")
+    heard = threading.Event()
+    listening.service.store.on_hint = heard.set
+
+    assert eventually(lambda: ada.abandon() and heard.wait(0.2))

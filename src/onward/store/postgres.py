@@ -302,6 +302,8 @@ class Postgres(Store):
             try:
                 raw = await asyncpg.connect(self._url, timeout=CONNECT_SECONDS, statement_cache_size=0)
                 try:
+                    if await raw.fetchval("SELECT pg_backend_pid()", timeout=QUERY_SECONDS) != raw.get_server_pid():
+                        return  # a pooler, which would leave LISTEN on a connection that others use
                     await raw.add_listener(self.schema, lambda *_: self.on_hint())
                     while not raw.is_closed():
                         await asyncio.sleep(1)
