@@ -31,7 +31,8 @@ def main(names: tuple[str, ...], rounds: int) -> None:
                 results.append(list(comparison(Path(scratch))))
         for figures in zip(*results, strict=True):
             ranked = sorted(figures, key=lambda figure: figure.value)
-            click.echo(f"  {ranked[rounds // 2]}  (rounds: {ranked[0].value:.3g} to {ranked[-1].value:.3g})")
+            spread = f"  (rounds: {ranked[0].value:.3g} to {ranked[-1].value:.3g})" if rounds > 1 else ""
+            click.echo(f"  {ranked[rounds // 2]}{spread}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import peers, rest
+from benchmarks import peers, rest, sdk
 from benchmarks.figures import Cost, Figure, Ratio
 from benchmarks.processes import in_fresh_process, onward_server, postgres
 
@@ -34,3 +34,29 @@ def rest_postgres(scratch: Path) -> Iterator[Figure]:
             ours = rest.checkpoints(server.port, server.key, agents=64)
         theirs = in_fresh_process(peers.dbos, url, agents=64, steps=50)
     yield Ratio(ours, theirs, at_least=2.5)
+
+
+@comparison
+def sdk_steps(scratch: Path) -> Iterator[Figure]:
+    """64 async agents through a server on SQLite: synced steps of 1 kB against Restate's."""
+    with onward_server(scratch, str(scratch / "onward.db")) as server:
+        ours = in_fresh_process(sdk.async_steps, server.url, server.key, agents=64, steps=200)
+    yield Ratio(ours, in_fresh_process(peers.restate, scratch, agents=64, steps=200), at_least=2)
+
+
+@comparison
+def embedded_steps(scratch: Path) -> Iterator[Figure]:
+    """One agent with no server, on SQLite: synced steps of 1 kB against LangGraph's, sync and then async."""
+    for ours, theirs in [(sdk.sync_steps, peers.langgraph_sync), (sdk.async_steps, peers.langgraph_async)]:
+        yield Ratio(
+            in_fresh_process(ours, scratch / f"{ours.__name__}.db", agents=1, steps=2000),
+            in_fresh_process(theirs, scratch / f"{theirs.__name__}.db", agents=1, steps=2000),
+            at_least=2,
+        )
+
+
+@comparison
+def takeover(scratch: Path) -> Iterator[Figure]:
+    """From kill -9 of a holder to the first step of a standby, through a server with default timings."""
+    with onward_server(scratch, str(scratch / "onward.db")) as server:
+        yield Cost("Takeover", sdk.takeover_seconds(server.url, server.key), "s", at_most=1.3)
