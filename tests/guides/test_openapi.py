@@ -43,6 +43,7 @@ def test_both_viewers_work_in_a_browser_with_nothing_but_this_server(server, ada
         expect(page.locator(".live-responses-table")).to_contain_text('"creator_agent_id": "ada"')
 
         page.goto(f"{server.url}/redoc")
-        expect(page.get_by_text("Recovery").first).to_be_visible()
+        page.get_by_role("link", name="Recovery").first.click()
+        expect(page.get_by_text("Create workflow").first).to_be_visible()
 
     assert elsewhere == []

@@ -48,19 +48,19 @@ def s3(tmp_path):
     once = Config(retries={"total_max_attempts": 1}, proxies={})
     client = boto3.Session().client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{ports['s3.port']}", config=once)
 
-    def takes_objects():
+    def has_bucket():
         assert process.poll() is None, (tmp_path / "log").read_text()
         with suppress(BotoCoreError, ClientError):
             client.create_bucket(Bucket="reports")
         with suppress(BotoCoreError, ClientError):
-            return client.put_object(Bucket="reports", Key="ready", Body=b"yes")
+            return client.head_bucket(Bucket="reports")  # No trial write: a new server stalls its second for 15 s.
 
     with (
         (tmp_path / "log").open("wb") as log,
         subprocess.Popen(command, cwd=tmp_path, stdout=log, stderr=log) as process,
     ):
         try:
-            eventually(takes_objects)
+            eventually(has_bucket)
             yield client
         finally:
             process.kill()

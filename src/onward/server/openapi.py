@@ -49,8 +49,8 @@ def openapi(settings: Settings) -> Json:
             paths.setdefault(operation.path, {})[operation.method.lower()] = {
                 "operationId": operation.name,
                 "tags": [tag],
-                "summary": operation.summary,
-                "description": _KEY_NEEDED[operation.permission],
+                "summary": operation.name.replace("_", " ").capitalize(),
+                "description": f"{operation.summary} {_KEY_NEEDED[operation.permission]}",
                 "security": [] if operation.permission == "open" else [{"bearer": []}, {"apiKey": []}],
                 **_request(operation, fields, settings),
                 "responses": _responses(operation, schema_of),
@@ -73,7 +73,9 @@ def openapi(settings: Settings) -> Json:
 
 def _request(operation: Operation, schema: Json, settings: Settings) -> Json:
     """One type holds all of an operation's input. HTTP splits it between the path and the query or the body."""
-    fields, example = schema["properties"], dict(operation.example)
+    required_first = sorted(schema["properties"].items(), key=lambda field: field[0] not in schema["required"])
+    fields = schema["properties"] = dict(required_first)
+    example = dict(operation.example)
     for name, bounds in bounded_fields(operation.input):
         default, least, most = bounds(settings)
         fields[name] = {"default": min(max(default, least), most), "minimum": least, "maximum": most} | fields[name]
