@@ -286,3 +286,21 @@ def test_a_malformed_url_is_refused_even_where_private_networks_are_allowed(ada,
     ]:
         assert refused(register(ada, work, uri, verify=False), 422, "UNSAFE_ARTIFACT_URL") == {"url": uri}
     assert artifacts(ada, work) == []
+
+
+@guarded
+@one_database
+@pytest.mark.settings(artifact_timeout_seconds=0.2)
+def test_a_lookup_that_never_returns_holds_up_neither_registration_nor_the_time_limit(ada, work, monkeypatch):
+    over, resolve = threading.Event(), socket.getaddrinfo
+
+    def look_up(name, *arguments, **options):
+        if name == b"files.test":
+            over.wait()
+        return resolve("127.0.0.1", *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    try:
+        assert "0.2 s" in failure(register(ada, work, "http://files.test/"))
+    finally:
+        over.set()

@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import boto3
 import pytest
@@ -64,6 +66,9 @@ def s3(tmp_path):
             yield client
         finally:
             process.kill()
+            for port in ports.values():
+                for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                    leftover.unlink()
 
 
 def test_an_upload_url_stores_one_file_under_its_key_and_nothing_else(start_server, s3):
@@ -86,3 +91,22 @@ def test_an_upload_url_stores_one_file_under_its_key_and_nothing_else(start_serv
 
 def test_a_server_with_no_storage_says_so(ada):
     refused(ada.act(ada.start(), "artifacts/upload-url", name="report"), 501, "STORAGE_BACKEND_DISABLED")
+
+
+def test_storage_that_is_only_half_set_up_says_what_is_missing(start_server, monkeypatch):
+    ada = start_server(s3_bucket="reports", s3_endpoint_url=f"http://127.0.0.1:{free_port()}/half").agent("ada")
+
+    def complaint():
+        response = ada.act(ada.start(), "artifacts/upload-url", name="report")
+        refused(response, 501, "STORAGE_BACKEND_DISABLED")
+        return response.text
+
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "credentials" in complaint()
+    monkeypatch.setitem(sys.modules, "botocore.exceptions", None)
+    assert "extra" in complaint()
+
+
+def test_a_name_cannot_climb_out_of_its_folder(ada):
+    for name in ("..", "../../other/report", "a/./b", "..\\report"):
+        refused(ada.act(ada.start(), "artifacts/upload-url", name=name), 422, "SCHEMA_VALIDATION_FAILED")

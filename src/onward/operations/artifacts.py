@@ -89,15 +89,18 @@ async def request_upload_url(call: Call, request: wire.RequestUpload) -> UploadU
             "STORAGE_BACKEND_DISABLED", "This server has no upload storage. Register a `uri`, or attach the file."
         )
     key = f"workflows/{request.workflow_id}/{secrets.token_hex(16)}/{request.name}"
-    url = await asyncio.to_thread(
-        uploads.upload_url,
-        bucket=settings.s3_bucket,
-        endpoint_url=settings.s3_endpoint_url or None,
-        region=settings.s3_region or None,
-        key=key,
-        content_type=request.content_type,
-        expires_seconds=settings.upload_url_seconds,
-    )
+    try:
+        url = await asyncio.to_thread(
+            uploads.upload_url,
+            bucket=settings.s3_bucket,
+            endpoint_url=settings.s3_endpoint_url or None,
+            region=settings.s3_region or None,
+            key=key,
+            content_type=request.content_type,
+            expires_seconds=settings.upload_url_seconds,
+        )
+    except uploads.CannotSign as cause:
+        raise Refusal("STORAGE_BACKEND_DISABLED", f"No upload URL can be made: {cause}. Tell its operator.") from None
     return UploadUrl(url, "PUT", key, settings.upload_url_seconds)
 
 

@@ -4,6 +4,10 @@ from functools import cache
 from typing import Any
 
 
+class CannotSign(Exception):
+    """Storage is named, but not usable. The message tells the operator why."""
+
+
 def upload_url(
     *,
     bucket: str,
@@ -14,11 +18,18 @@ def upload_url(
     expires_seconds: int,
 ) -> str:
     """A URL that takes one object by PUT. Finding credentials can block, so call this in a thread."""
+    try:
+        from botocore.exceptions import BotoCoreError
+    except ImportError:
+        raise CannotSign("the server lacks the `s3` extra") from None
     params = {"Bucket": bucket, "Key": key}
     if content_type:
         params["ContentType"] = content_type
-    url: str = _client(endpoint_url, region).generate_presigned_url("put_object", params, expires_seconds)
-    return url
+    try:
+        return str(_client(endpoint_url, region).generate_presigned_url("put_object", params, expires_seconds))
+    except (BotoCoreError, ValueError) as error:
+        # Only its name: the text can quote the server's configuration.
+        raise CannotSign(f"the server's S3 settings or credentials are wrong ({type(error).__name__})") from None
 
 
 @cache

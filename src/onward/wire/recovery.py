@@ -199,3 +199,8 @@ class OnArtifact(OnWorkflow, kw_only=True):
 class RequestUpload(OnWorkflow, kw_only=True):
     name: ArtifactName
     content_type: ContentType | None = None
+
+    def __post_init__(self) -> None:
+        # Storage that tidies paths would let such a key reach the files of other workflows.
+        if {".", ".."} & set(self.name.replace("\\", "/").split("/")):
+            raise ValueError("No part of `name` may be `.` or `..`")
