@@ -202,3 +202,7 @@ def test_overload_is_shed_with_room_left_for_renewals(start_server, database_kin
     has(shed.json()["error"], retryable=True, retry_after_seconds=int(shed.headers["Retry-After"]))
     assert all(future.result().is_success for future in accepted)
     ok(write(busy[2]), 201)
+
+
+def test_a_rule_that_wants_a_row_it_has_just_made_does_not_wait_for_it(server):
+    assert server.call("submit_work", name="fresh").status == "recoverable"

@@ -120,7 +120,8 @@ class Ledger:
 
     def want(self, slots: Iterable[Slot] = (), prefixes: Iterable[Slot] = ()) -> None:
         """Have many rows loaded in one round, where `get` would take a round for each."""
-        slots = [slot for slot in slots if slot not in self.batch.stored and slot not in self.batch.changed]
+        stored, changed = self.batch.stored, self.batch.changed
+        slots = [slot for slot in slots if slot not in stored and slot not in changed and slot not in self._changed]
         prefixes = [prefix for prefix in prefixes if prefix not in self.batch.prefixes]
         if slots or prefixes:
             raise Missing(slots, prefixes)
