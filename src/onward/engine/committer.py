@@ -23,6 +23,7 @@ log = logging.getLogger("onward")
 
 MAX_BATCH_COMMANDS, MAX_BATCH_BYTES = 256, 8 * 1_048_576
 CONTENTION_SECONDS = 5
+MAX_ROUNDS = 500  # far more than any rule needs; past it, a faulty rule would hold the database for ever
 ONWARD = Origin(Caller("onward", is_admin=True))
 
 T = TypeVar("T")
@@ -198,7 +199,10 @@ class Committer:
         slots = {slot for command in commands for slot in command.needs}
         prefixes: set[Slot] = set()
         set_aside: set[Command] = set()
+        rounds_left = MAX_ROUNDS * len(commands)
         while commands:
+            rounds_left -= 1
+            assert rounds_left, "a rule keeps asking for other rows"
             await self._load(transaction, batch, slots, prefixes)
             slots, prefixes, later = set(), set(), []
             behind: set[Slot] = set()  # commands on one row keep their order
