@@ -60,6 +60,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     s3_region: str = ""
     upload_url_seconds: Positive = 900
 
+    model_url: Annotated[str, Meta(pattern=r"^(https?://[!-~]+)?\Z")] = ""
+    model_name: str = ""
+    model_api_key: str = ""
+    model_timeout_seconds: Seconds = 30
+    model_evidence_characters: Positive = 100_000
+
     def __post_init__(self) -> None:
         for name in ("lease_seconds", "heartbeat_timeout_seconds"):
             if getattr(self, f"min_{name}") > getattr(self, f"max_{name}"):

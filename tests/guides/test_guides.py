@@ -76,7 +76,8 @@ def test_every_operations_example_is_understood_and_answered_as_the_schema_says(
 
     for operation in OPERATIONS.values():
         work = admin.start(initial_checkpoint=progress())
-        values = defaultdict(work["id"].lower, version="1", sha256="0" * 64)
+        values = defaultdict(work["id"].lower, version="1", sha256="0" * 64, revision="1")
+        values |= {"source_type": "content", "family": "handoff"}
         variables = {name.upper(): values[name] for name in operation.path_fields}
         script = blocks(reference)[0] + blocks(sections[operation.route])[0]
         output, [status] = shell(script, ONWARD_API_KEY=admin.key, **variables)

@@ -99,7 +99,7 @@ async def matching(store: Store, caller: Caller, text: str, scope_id: str | None
     return []
 
 
-async def _numbered(
+async def numbered(
     store: Store,
     name: str,
     select: str,
@@ -123,7 +123,7 @@ def _of(workflow_id: str) -> Where:
 
 async def checkpoints(store: Store, request: ListOnWorkflow) -> Page[CheckpointView]:
     name, where, limit = f"checkpoints {request.workflow_id}", _of(request.workflow_id), given(request.limit)
-    rows = await _numbered(
+    rows = await numbered(
         store, name, "body FROM checkpoints", where, "version", request.cursor, limit, newest_first=True
     )
     return rows.of(lambda row: _checkpoint(row[0]).view)
@@ -134,13 +134,13 @@ async def events(
 ) -> Page[EventView]:
     where = _of(workflow_id) if workflow_id else Where().visible("scope_id", caller)
     name = f"events {workflow_id or ''}"
-    rows = await _numbered(store, name, "body FROM events", where, "position", cursor, limit, newest_first=True)
+    rows = await numbered(store, name, "body FROM events", where, "position", cursor, limit, newest_first=True)
     return rows.of(lambda row: _event(row[0]))
 
 
 async def artifacts(store: Store, workflow_id: str, cursor: str | None, limit: int) -> Page[ArtifactView]:
     name, where = f"artifacts {workflow_id}", _of(workflow_id)
-    rows = await _numbered(store, name, "body FROM artifacts", where, "number", cursor, limit, newest_first=False)
+    rows = await numbered(store, name, "body FROM artifacts", where, "number", cursor, limit, newest_first=False)
     return rows.of(lambda row: _artifact(row[0]).view)
 
 
@@ -162,7 +162,7 @@ async def steps(store: Store, request: ListSteps) -> Page[Step]:
     result = f"CASE WHEN length(result) <= {SMALL_RESULT_BYTES} THEN result END" if request.results else "NULL"
     select = f"{', '.join(Step.__struct_fields__[:-1])}, {result} FROM steps"
     name, where = f"steps {request.workflow_id}", _of(request.workflow_id)
-    rows = await _numbered(
+    rows = await numbered(
         store, name, select, where, "number", request.cursor, request.limit, newest_first=request.newest_first
     )
     return rows.of(lambda row: Step(*row))

@@ -15,7 +15,8 @@ from onward.errors import Error, Refusal
 from onward.operations.operation import Operation, Reply
 from onward.rules.ledger import Caller, Ledger, Origin, Row
 from onward.rules.replays import Attempt, Replay, earlier_reply, remember
-from onward.wire.codes import CODES, error_body
+from onward.wire.codes import CODES
+from onward.wire.protocols import RECOVERY, Protocol
 
 if TYPE_CHECKING:
     from onward.operations.service import Service
@@ -37,14 +38,16 @@ def check_permission(operation: Operation, caller: Caller) -> None:
         raise Refusal("FORBIDDEN", "This key may only read. Use another key.")
 
 
-def refusal_reply(error: BaseException, request_id: str) -> Reply:
+def refusal_reply(error: BaseException, request_id: str, protocol: Protocol = RECOVERY) -> Reply:
     """Any error as the API answers it. One that is no refusal is a bug, and is logged."""
     if not (isinstance(error, Error) and error.code in CODES):
         logging.getLogger("onward").error("Request %s failed", request_id, exc_info=error)
         error = internal_error()
     headers = [("retry-after", str(error.retry_after))] if error.retry_after is not None else []
     headers += [("www-authenticate", "Bearer")] if error.code == "UNAUTHENTICATED" else []
-    return Reply(encode(error_body(error, request_id)), headers=tuple(headers), status=CODES[error.code].status)
+    return Reply(
+        encode(protocol.error_body(error, request_id)), headers=tuple(headers), status=CODES[error.code].status
+    )
 
 
 def finished_reply(call: "asyncio.Future[Reply]", request_id: str) -> Reply:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from onward.rules.ledger import Ledger, Slot
+from onward.wire.protocols import Protocol, protocol_at
 
 if TYPE_CHECKING:
     from onward.operations.call import Call
@@ -46,6 +47,7 @@ class Operation:
     example: dict[str, Any] = field(default_factory=dict)
 
     in_query: bool = False  # a POST that takes its input in the query string
+    header_fields: tuple[str, ...] = ()  # fields of `input` that come as headers, such as `if_none_match`
     opaque: str | None = None  # a large field that is stored unread, and lifts the limit on the body
     urgent: bool = False  # it keeps a lease alive, so it is never shed for other writes
     counted: bool = True  # against the rate limit, which must never cost an agent its work
@@ -60,6 +62,10 @@ class Operation:
     @cached_property
     def path(self) -> str:
         return self.route.split()[1]
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        return protocol_at(self.path)
 
     @cached_property
     def path_fields(self) -> tuple[str, ...]:

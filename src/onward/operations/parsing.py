@@ -11,19 +11,23 @@ from msgspec import UNSET, Raw
 from onward.errors import Refusal
 from onward.operations.operation import Operation
 from onward.settings import Settings
+from onward.wire.handoff import DEMANDS, Strict
 from onward.wire.work import MAX_MESSAGE_BYTES, MAX_RESULT_BYTES, WORK_LEASE_SECONDS, OpenWork, RenewWork, TakeWork
 
 MAX_DEPTH, MAX_DIGITS = 128, 1000
 TOO_BIG = 10**MAX_DIGITS
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 LONG_NUMBER = b"0" * (MAX_DIGITS + 1)
+PLAINER = {f"Expected `str` matching regex {pattern!r}": f"Expected {demand}" for pattern, demand in DEMANDS.items()}
 
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def max_body_bytes(operation: Operation | None, settings: Settings) -> int:
-    return MAX_MESSAGE_BYTES if operation and operation.opaque else settings.max_request_bytes
+    if operation is None:
+        return settings.max_request_bytes
+    return MAX_MESSAGE_BYTES if operation.opaque else operation.protocol.max_body_bytes or settings.max_request_bytes
 
 
 def too_large(limit: int, size: int) -> Refusal:
@@ -39,8 +43,9 @@ def invalid(location: list[Any], message: str, kind: str) -> Refusal:
 
 def parse(operation: Operation, settings: Settings, body: bytes, parameters: dict[str, Any] | None = None) -> Any:
     """`parameters` come from a path and a query string, and win over fields of the body."""
+    protocol = operation.protocol
     try:
-        fields = _opaque_fields(body, operation.opaque) if operation.opaque else _fields(body)
+        fields = _opaque_fields(body, operation.opaque) if operation.opaque else _fields(body, protocol.allows_nul)
     except msgspec.DecodeError as error:
         raise invalid(["body"], f"Not a usable JSON object ({error})", "json_invalid") from None
     except RecursionError:
@@ -49,7 +54,7 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
         _check(value, [_source(operation, name), name])
         fields[name] = value
     try:
-        request = msgspec.convert(fields, operation.input, strict=False)
+        request = msgspec.convert(fields, operation.input, strict=protocol.strict and operation.takes_body)
     except msgspec.ValidationError as error:
         raise _violation(operation, str(error)) from None
     for name, bounds in bounded_fields(operation.input):
@@ -62,7 +67,7 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
     return request
 
 
-def _fields(body: bytes) -> dict[str, Any]:
+def _fields(body: bytes, allows_nul: bool) -> dict[str, Any]:
     fields = _decode(body) if body.strip() else {}
     if not isinstance(fields, dict):
         raise invalid(["body"], "Expected a JSON object", "wrong_type")
@@ -72,7 +77,7 @@ def _fields(body: bytes) -> dict[str, Any]:
         or body.count(b"[") + body.count(b"{") > MAX_DEPTH
         or LONG_NUMBER in body.translate(DIGITS_AS_ZEROS)
     ):
-        _check(fields, ["body"])
+        _check(fields, ["body"], allows_nul)
     return fields
 
 
@@ -105,9 +110,9 @@ def _check_result(result: bytes) -> None:
         raise invalid(["body", "result"], f"Nested more than {MAX_DEPTH} deep", "too_deep")
 
 
-def _check(value: Any, location: list[Any]) -> None:
+def _check(value: Any, location: list[Any], allows_nul: bool = False) -> None:
     if isinstance(value, str):
-        if "\0" in value:
+        if "\0" in value and not allows_nul:
             raise invalid(location, "Text may not hold NUL", "nul")
     elif isinstance(value, int):
         if abs(value) >= TOO_BIG:
@@ -116,9 +121,9 @@ def _check(value: Any, location: list[Any]) -> None:
         if len(location) > MAX_DEPTH:
             raise invalid(location[:2], f"Nested more than {MAX_DEPTH} deep", "too_deep")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            _check(key, location)
+            _check(key, location, allows_nul)
             location.append(key)
-            _check(item, location)
+            _check(item, location, allows_nul)
             location.pop()
 
 
@@ -132,6 +137,7 @@ def _violation(operation: Operation, error: str) -> Refusal:
     kind = "wrong_type" if ", got `" in message else "invalid"
     if missing := re.match(r"Object missing required field `(\w+)`", message):
         location, message, kind = [*location, missing[1]], "This field is required", "missing"
+    message = PLAINER.get(message, message)
     return invalid([_source(operation, location[0] if location else None), *location], message[:200], kind)
 
 
@@ -154,5 +160,5 @@ def bounded_fields(kind: type[msgspec.Struct]) -> list[tuple[str, Bounds]]:
     bounds = BOUNDS
     if issubclass(kind, (OpenWork, TakeWork, RenewWork)):
         bounds = BOUNDS | {"lease_seconds": lambda s: (WORK_LEASE_SECONDS, s.min_lease_seconds, s.max_lease_seconds)}
-    fields = msgspec.structs.fields(kind)
+    fields = () if issubclass(kind, Strict) else msgspec.structs.fields(kind)  # that protocol fixes its own
     return [(each.name, bounds[each.name]) for each in fields if each.name in bounds and each.default in (UNSET, None)]

@@ -1,6 +1,6 @@
 """The operations table. Routes, OpenAPI, the link and the reference pages all derive from it."""
 
-from onward.operations import admin, artifacts, history, recovery, work
+from onward.operations import admin, artifacts, discovery, handoff, history, recovery, scopes, work
 
-GROUPS = (recovery, artifacts, work, history, admin)
+GROUPS = (recovery, artifacts, work, history, handoff, scopes, discovery, admin)
 OPERATIONS = {operation.name: operation for group in GROUPS for operation in group.OPERATIONS}

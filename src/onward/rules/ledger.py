@@ -126,6 +126,10 @@ class Ledger:
         if slots or prefixes:
             raise Missing(slots, prefixes)
 
+    def assume_absent(self, kind: type[Row], *key: Any) -> None:
+        """For a key that was just drawn at random."""
+        self.batch.stored.setdefault((kind, key), None)
+
     def under(self, kind: type[R], *prefix: Any) -> list[R]:
         """Every row whose key starts with `prefix`, in no order."""
         self.want(prefixes=[(kind, prefix)])

@@ -23,6 +23,7 @@ from onward.server.gate import Gate, api_key_in, unauthenticated
 from onward.server.metrics import Metrics
 from onward.server.routing import Router, parameters_of
 from onward.wire.link import PATH as LINK
+from onward.wire.protocols import protocol_at
 
 log = logging.getLogger("onward")
 
@@ -44,14 +45,30 @@ DRAIN_SECONDS = 10
 class Exchange:
     """One request and its answer. Pages find it as `scope["onward"]`."""
 
-    __slots__ = ("_receive", "_send", "added", "headers", "request_id", "route", "scope", "status", "unread")
+    __slots__ = (
+        "_receive",
+        "_send",
+        "added",
+        "headers",
+        "protocol",
+        "request_id",
+        "route",
+        "scope",
+        "status",
+        "unread",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, hardening: list[tuple[bytes, bytes]]) -> None:
         self.scope, self._receive, self._send = scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         offered = self.headers.get(b"x-request-id")
-        self.request_id = offered.decode() if offered and REQUEST_ID.fullmatch(offered) else os.urandom(16).hex()
-        self.added = [(b"x-request-id", self.request_id.encode()), *hardening]
+        self.protocol, self.added = protocol_at(scope["path"]), [*hardening]
+        if own_header := self.protocol.request_id_header:
+            self.request_id = os.urandom(8).hex()
+            self.added.append((own_header, self.request_id.encode()))
+        else:
+            self.request_id = offered.decode() if offered and REQUEST_ID.fullmatch(offered) else os.urandom(16).hex()
+        self.added.append((b"x-request-id", self.request_id.encode()))
         self.route, self.status, self.unread = "unmatched", 0, True
 
     async def send(self, message: Message) -> None:
@@ -131,7 +148,7 @@ class Http:
         except ConnectionResetError:
             return
         except Exception as error:
-            operation, reply = None, refusal_reply(error, exchange.request_id)
+            operation, reply = None, refusal_reply(error, exchange.request_id, exchange.protocol)
             if exchange.status:
                 return  # a page failed halfway; closing the connection is all that is left
         await self._answer(exchange, send, reply, reply.status or (operation.status if operation else 200))
@@ -154,6 +171,8 @@ class Http:
                 if allowance.refusal:
                     raise allowance.refusal
 
+        if caller is None and exchange.protocol.key_before_routing:
+            raise unauthenticated()
         limit, declared = max_body_bytes(operation, settings), int(headers.get(b"content-length", 0))
         if declared > limit:
             raise too_large(limit, declared)
@@ -171,6 +190,8 @@ class Http:
             request = parse(operation, settings, body)
         else:
             parameters = parameters_of(operation, path_values, scope["query_string"])
+            for name in operation.header_fields:
+                parameters[name] = headers.get(name.replace("_", "-").encode(), b"").decode("latin-1")
             request = parse(operation, settings, body if operation.takes_body else b"", parameters)
         answer = Call(
             self._service,
@@ -197,6 +218,8 @@ class Http:
 
     async def _answer(self, exchange: Exchange, send: Send, reply: Reply, status: int) -> None:
         headers = [(b"content-type", reply.content_type.encode()), (b"content-length", b"%d" % len(reply.body))]
+        if status == 304:
+            headers = []  # they would be taken to describe the copy that the client has
         if reply.replayed is not None:
             headers.append((b"idempotent-replay", b"true" if reply.replayed else b"false"))
         headers += [(name.encode(), value.encode()) for name, value in reply.headers]

@@ -14,8 +14,8 @@ from onward.operations.parsing import bounded_fields
 from onward.operations.table import GROUPS, OPERATIONS
 from onward.settings import Settings
 from onward.version import __version__
-from onward.wire.base import ErrorBody
-from onward.wire.codes import CODES, error_body
+from onward.wire.codes import CODES
+from onward.wire.protocols import HANDOFF
 
 Json = dict[str, Any]
 
@@ -36,7 +36,7 @@ _IDEMPOTENCY_KEY = {
 
 
 def openapi(settings: Settings) -> Json:
-    kinds = [ErrorBody, *(kind for each in OPERATIONS.values() for kind in (each.input, each.output))]
+    kinds = [kind for each in OPERATIONS.values() for kind in (each.input, each.output, each.protocol.error_type)]
     references, schemas = msgspec.json.schema_components(kinds, ref_template=_SCHEMAS + "{name}")
     schema_of = dict(zip(kinds, references, strict=True))
     paths: Json = {}
@@ -81,8 +81,8 @@ def _request(operation: Operation, schema: Json, settings: Settings) -> Json:
         fields[name] = {"default": min(max(default, least), most), "minimum": least, "maximum": most} | fields[name]
     parameters = [
         {
-            "name": name,
-            "in": "path" if name in operation.path_fields else "query",
+            "name": name.replace("_", "-") if name in operation.header_fields else name,
+            "in": "path" if name in operation.path_fields else "header" if name in operation.header_fields else "query",
             "required": name in operation.path_fields or name in schema["required"],
             "schema": fields.pop(name),
             **({"example": example.pop(name)} if name in example else {}),
@@ -104,14 +104,15 @@ def _responses(operation: Operation, schema_of: dict[Any, Json]) -> Json:
         content = {"application/octet-stream": {}}
     responses: Json = {str(operation.status): {"description": "Success.", "content": content}}
     examples: dict[int, Json] = {}
+    protocol = operation.protocol
     for name in _error_codes(operation):
         code = CODES[name]
-        body = error_body(Refusal(name, f"{code.cause} {code.remedy}"), "5f0c6a0e3b5d4c0f9a3e7d1b2c4a6e8f")
-        examples.setdefault(code.status, {})[name] = {"value": msgspec.to_builtins(body)}
+        body = protocol.error_body(Refusal(name, f"{code.cause} {code.remedy}"), "5f0c6a0e3b5d4c0f9a3e7d1b2c4a6e8f")
+        examples.setdefault(code.status, {})[protocol.spell(name)] = {"value": msgspec.to_builtins(body)}
     for status, by_code in sorted(examples.items()):
         responses[str(status)] = {
             "description": ", ".join(f"`{name}`" for name in by_code),
-            "content": {"application/json": {"schema": schema_of[ErrorBody], "examples": by_code}},
+            "content": {"application/json": {"schema": schema_of[protocol.error_type], "examples": by_code}},
         }
     return responses
 
@@ -120,8 +121,10 @@ def _error_codes(operation: Operation) -> Iterator[str]:
     """Its own codes, and those that any operation of its kind can give."""
     if operation.name == "readiness":
         yield "SERVICE_UNAVAILABLE"
-    if not operation.path.startswith("/api/v1/"):
+    if operation.permission == "open":
         return
+    if operation.protocol is HANDOFF:
+        yield from ("FORBIDDEN", "SCOPE_NOT_FOUND")
     yield from operation.errors.split()
     yield from ("UNAUTHENTICATED", "SCHEMA_VALIDATION_FAILED", "SERVICE_UNAVAILABLE")
     if operation.permission != "read":

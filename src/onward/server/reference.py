@@ -13,6 +13,7 @@ from onward.rules.recovery.score import CHECKS
 from onward.server.openapi import Json, openapi
 from onward.settings import Settings
 from onward.wire.codes import CODES
+from onward.wire.protocols import RESPELLED
 
 _RANGES = [
     ("minLength", "maxLength", " characters"),
@@ -29,12 +30,14 @@ def render(name: str, settings: Settings, base_url: str) -> str:
         keep_trailing_newline=True,
     )
     templates.filters |= {"curl": _curl, "type": _type, "limits": _limits, "json": json.dumps}
+    templates.filters["spelled"] = lambda code, operation: operation.protocol.spell(code)
     return templates.get_template(name).render(
         PUBLIC_BASE_URL=base_url,
         settings=settings,
         api=openapi(settings),
         operations=OPERATIONS,
         codes=CODES,
+        respelled=RESPELLED,
         checks=CHECKS,
     )
 

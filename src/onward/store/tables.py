@@ -8,6 +8,7 @@ from msgspec.json import Decoder, encode
 from msgspec.structs import astuple
 
 from onward.rules import keys, liveness, replays, scopes, sign_ins
+from onward.rules.handoff import model as handoff
 from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery import model as recovery
 from onward.rules.recovery.activity import Tally
@@ -51,7 +52,8 @@ TABLES = {
         Table("liveness", liveness.Liveness, "id", document=""),
         Table("counters", Counter, "scope_id name shard", on_conflict=ADD_UP),
         Table("activity", Tally, "slot scope_id name shard", on_conflict=ADD_UP_ACTIVITY),
-        Table("scopes", scopes.Scope, "id", document=""),
+        Table("scopes", scopes.Scope, "id", document="parent_id title summary"),
+        Table("scope_references", scopes.ScopeReference, "scope_id place"),
         Table("ancestry", scopes.Ancestry, "ancestor_id scope_id"),
         Table("agents", keys.Agent, "id", document=""),
         Table("key_owners", keys.KeyOwner, "hash"),
@@ -69,6 +71,13 @@ TABLES = {
         Table("files", recovery.File, "sha256", on_conflict="ON CONFLICT DO NOTHING"),
         Table("steps", recovery.Step, "workflow_id name"),
         Table("notes", recovery.Note, "workflow_id digest", document=""),
+        Table("scope_creations", handoff.ScopeCreation, "namespace idempotency_key"),
+        Table("bindings", handoff.Binding, "integration kind external_id"),
+        Table("journals", handoff.Journal, "scope_id", document="head"),
+        Table("sources", handoff.Source, "scope_id source_id", document=""),
+        Table("entries", handoff.Entry, "scope_id position", document="kind"),
+        Table("revisions", handoff.Revision, "scope_id revision", document=""),
+        Table("transfers", handoff.Transfer, "scope_id revision", document="created_at sender offered_to asked_by"),
     )
 }
 

@@ -1,4 +1,4 @@
-"""Every error code of `/api/v1`: its HTTP status, whether a retry can help, its cause and its remedy."""
+"""Every error code: its HTTP status, whether a retry can help, its cause and its remedy."""
 
 from typing import NamedTuple
 
@@ -56,6 +56,26 @@ CODES = {
     "INTERNAL_ERROR": Code(500, "Onward has a bug.", "Report it with the request id."),
     "STORAGE_BACKEND_DISABLED": Code(501, "No upload storage is set up.", "Set ONWARD_S3_BUCKET on the server."),
     "SERVICE_UNAVAILABLE": Code(503, "The database is away, or the server is overloaded.", "Retry.", retryable=True),
+    # Handoffs. Under /v1 every code is spelled as that protocol spells it: see `onward.wire.protocols`.
+    "PAGE_SIZE_OUT_OF_RANGE": Code(400, "`limit` is not from 1 to 100.", "Ask for a smaller page."),
+    "SOURCE_NOT_FOUND": Code(404, "The scope has no such source or contract.", "List its sources."),
+    "HANDOFF_NOT_FOUND": Code(404, "The work has no such handoff.", "List the handoffs."),
+    "HANDOFF_EVIDENCE_NOT_FOUND": Code(404, "A citation names nothing in this scope.", "Capture it first."),
+    "SOURCE_CONFLICT": Code(409, "The `source_id` is taken by different content.", "Use a new one."),
+    "REVISION_CONFLICT": Code(409, "The handoff's `base` is not the newest revision.", "Prepare it again."),
+    "RECEIPT_IDENTITY": Code(409, "The receipt's `source_id` belongs to another identity.", "Use a new one."),
+    "SCOPE_IDEMPOTENCY_CONFLICT": Code(409, "The key created a scope with other values.", "Use a new key."),
+    "HANDOFF_ALREADY_ACCEPTED": Code(409, "Another receiver's acceptance stands.", "Take other work."),
+    "HANDOFF_SUPERSEDED": Code(409, "A newer revision exists.", "Read that one, and answer it."),
+    "HANDOFF_CLOSED": Code(409, "The offer has ended.", "Take the work from the queue, if it is there."),
+    "HANDOFF_REPORT_TOO_LARGE": Code(413, "The report would be over 10 MiB.", "Select fewer scopes."),
+    "INVALID_REQUEST": Code(422, "A field breaks a rule of the handoff protocol.", "See `field` and `reason`."),
+    "INVALID_ACCESS_REQUEST": Code(422, "An acceptance names someone else.", "Accept under your own agent id."),
+    "HANDOFF_NOT_CONFIRMED": Code(422, "A check failed or was not made.", "Mend the drift, or attest to it."),
+    "INVALID_HANDOFF_GENERATION": Code(422, "The draft's receipt is not this server's.", "Remove `generation`."),
+    "HANDOFF_GENERATION_UNAVAILABLE": Code(503, "No model is set up.", "Set ONWARD_MODEL_URL on the server."),
+    "INFERENCE_UNAVAILABLE": Code(503, "The model failed, or its draft was unusable.", "Retry.", retryable=True),
+    "INFERENCE_TIMEOUT": Code(503, "The model took too long.", "Retry.", retryable=True),
 }
 
 

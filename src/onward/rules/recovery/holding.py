@@ -16,7 +16,7 @@ from onward.rules.recovery.lifecycle import completing, finish, new_workflow
 from onward.rules.recovery.model import WRITABLE, Hold, Name, Workflow
 from onward.rules.recovery.transitions import end_claim, lift_hold, make_recoverable, restart_heartbeat
 from onward.rules.recovery.views import doubt_views, workflow_view
-from onward.rules.scopes import can_see, chosen_scope
+from onward.rules.scopes import can_see, scopes_meant
 from onward.wire.base import SECOND, UUID_PATTERN, given, micros_of, stamp
 from onward.wire.recovery import CheckpointDraft, OnWorkflow
 from onward.wire.views import WorkflowView
@@ -166,7 +166,7 @@ def complete_work(ledger: Ledger, request: CompleteWork, latest_steps: list[str]
 
 def named(ledger: Ledger, name: str, scope_id: str | None) -> Workflow | None:
     """The work of that name in the scope. A workflow's id names it too, so unnamed work can be opened."""
-    entry = ledger.get(Name, name, chosen_scope(ledger, scope_id))
+    entry = next(filter(None, (ledger.get(Name, name, each) for each in scopes_meant(ledger, scope_id))), None)
     if entry is None:
         by_id = ledger.get(Workflow, name) if re.fullmatch(UUID_PATTERN, name) else None
         return settled(ledger, by_id) if by_id and can_see(ledger, by_id.scope_id) else None
