@@ -7,7 +7,7 @@ from onward.errors import Busy, Error, Finished, InDoubt, LeaseLost
 from onward.version import __version__
 
 if TYPE_CHECKING:
-    from onward.client import AsyncClient, AsyncWork, Client, Work, connect, connect_async
+    from onward.client import AsyncClient, AsyncWork, Client, Work, connect, connect_async, current_work
 
 __all__ = [
     "AsyncClient",
@@ -22,6 +22,7 @@ __all__ = [
     "__version__",
     "connect",
     "connect_async",
+    "current_work",
 ]
 
 

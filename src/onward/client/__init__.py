@@ -1,7 +1,22 @@
 """The SDK. Its logic is written once, as coroutines; `blocking` runs them without an event loop."""
 
-from onward.client.asynchronous import AsyncClient, connect_async
-from onward.client.blocking import Client, Work, connect
+from onward.client.asynchronous import AsyncClient, Opening, OpenOptions, connect_async
+from onward.client.blocking import Client, Work, connect, current_work
+from onward.client.records import AsyncCollections
+from onward.client.waiting import finish, iterate
 from onward.client.work import AsyncWork
 
-__all__ = ["AsyncClient", "AsyncWork", "Client", "Work", "connect", "connect_async"]
+__all__ = [
+    "AsyncClient",
+    "AsyncCollections",
+    "AsyncWork",
+    "Client",
+    "OpenOptions",
+    "Opening",
+    "Work",
+    "connect",
+    "connect_async",
+    "current_work",
+    "finish",
+    "iterate",
+]

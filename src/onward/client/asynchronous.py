@@ -10,7 +10,8 @@ from msgspec.json import decode
 
 from onward.client.channel import Channel, Transport
 from onward.client.lease import Lease, Moment
-from onward.client.waiting import AWAITING, PATIENCE_SECONDS, Awaiting
+from onward.client.records import AsyncCollections
+from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting
 from onward.client.work import AsyncWork, Run
 from onward.errors import Busy, Error, LeaseLost
 from onward.wire.recovery import FailurePolicy, Priority
@@ -38,6 +39,14 @@ class WorkOptions(TypedDict, total=False):
     scope_id: str
 
 
+class OpenOptions(WorkOptions, total=False):
+    """Everything that `client.work` takes."""
+
+    lease_seconds: int | None
+    wait: float
+    take_over: bool
+
+
 class Opening(Generic[Entered]):
     """May be awaited, or entered with `async with`."""
 
@@ -49,6 +58,7 @@ class Opening(Generic[Entered]):
 
     async def __aenter__(self) -> Entered:
         self._opened = await self.open()
+        await self._opened.__aenter__()
         return self._opened
 
     async def __aexit__(self, *how: Any) -> None:
@@ -58,6 +68,23 @@ class Opening(Generic[Entered]):
 class AsyncClient:
     def __init__(self, channel: Channel, waiting: Awaiting) -> None:
         self._channel, self._waiting = channel, waiting
+
+    @property
+    def aio(self) -> "AsyncClient":
+        """The same client, for use on an event loop."""
+        return AsyncClient(self._channel, AWAITING)
+
+    @property
+    def inline(self) -> "AsyncClient":
+        """The same client, with coroutines that block and never suspend, so that `finish` runs them with no loop.
+
+        With this and `aio`, a library writes its logic once for both kinds of caller.
+        """
+        return AsyncClient(self._channel, BLOCKING)
+
+    def collections(self, scope_id: str | None = None) -> AsyncCollections:
+        """Named sets of records, which outlive any one workflow and can be deleted."""
+        return AsyncCollections(self, scope_id)
 
     def work(
         self,
@@ -72,13 +99,27 @@ class AsyncClient:
 
         A live holder or a hold raises `Busy`, after `wait` seconds. `take_over` fences a live holder out instead.
         """
-        arguments = _arguments(options, name=name, lease_seconds=lease_seconds, take_over=take_over)
+        return self._open("open_work", name, {}, lease_seconds=lease_seconds, wait=wait, take_over=take_over, **options)
+
+    def _open(
+        self,
+        operation: str,
+        name: str,
+        more: dict[str, Any],
+        /,
+        *,
+        lease_seconds: int | None = None,
+        wait: float = 0,
+        take_over: bool = False,
+        **options: Unpack[WorkOptions],
+    ) -> Opening[AsyncWork]:
+        arguments = _arguments(options, name=name, lease_seconds=lease_seconds, take_over=take_over, **more)
 
         async def opening() -> AsyncWork:
             for poll in _polls(wait):
                 try:
                     if work := await self._hold(
-                        "open_work", arguments | poll, lambda reply: decode(reply, type=HeldWork)
+                        operation, arguments | poll, lambda reply: decode(reply, type=HeldWork)
                     ):
                         return work
                     refusal: Error = LeaseLost(

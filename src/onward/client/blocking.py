@@ -1,14 +1,15 @@
 """The SDK without asyncio. Each method runs the coroutine of the same name, blocking where that would wait."""
 
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import wraps
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from onward.client.asynchronous import AsyncClient, WorkOptions, open_client
-from onward.client.waiting import AWAITING, BLOCKING, finish
-from onward.client.work import AsyncWork, Exceptions
+from onward.client.asynchronous import AsyncClient, OpenOptions, WorkOptions, open_client
+from onward.client.records import AsyncCollections, Changes
+from onward.client.waiting import BLOCKING, finish, iterate
+from onward.client.work import ENTERED, AsyncWork, Exceptions
 from onward.wire.work import SETTLE_SECONDS
 
 P = ParamSpec("P")
@@ -30,11 +31,15 @@ class Work:
         self._twin = twin
         self.id, self.name, self.workflow = twin.id, twin.name, twin.workflow
         self.finished, self.lease_token, self.on_lost = twin.finished, twin.lease_token, twin.on_lost
-        self.aio = AsyncWork(twin._run, AWAITING)  #: the same work, for use on an event loop
+        self.aio, self.inline = twin.aio, twin  #: the same work as coroutines: see `AsyncClient.inline`
 
     @property
     def is_held(self) -> bool:
         return self._twin.is_held
+
+    @property
+    def unused_steps(self) -> list[str]:
+        return self._twin.unused_steps
 
     def step(self, name: str, fn: Callable[[], T], *, type: type[T] | None = None) -> T:
         return finish(self._twin.step(name, fn, type=type))
@@ -76,10 +81,39 @@ class Work:
     release = blocking(AsyncWork.release)
 
     def __enter__(self) -> Self:
+        finish(self._twin.__aenter__())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         finish(self._twin.__aexit__(kind, error, trace))
+
+
+def current_work() -> Work | None:
+    """The work whose `with` block this code runs in, however deep. Tasks inherit it; plain threads do not."""
+    if not (entered := ENTERED.get()):
+        return None
+    run = entered[-1]
+    with run.naming:
+        work: Work = run.as_current or Work(AsyncWork(run, BLOCKING))
+        run.as_current = work
+    return work
+
+
+class Collections:
+    """The collections of one scope. `AsyncCollections` describes each method."""
+
+    def __init__(self, twin: AsyncCollections) -> None:
+        self._twin = twin
+
+    write = blocking(AsyncCollections.write)
+    get = blocking(AsyncCollections.get)
+    names = blocking(AsyncCollections.names)
+
+    def scan(self, collection: str, prefix: str = "", **how: Any) -> Iterator[tuple[str, bytes]]:
+        return iterate(self._twin.scan(collection, prefix, **how))
+
+    def run(self, collection: str, first: Changes | None = None, **options: Unpack[OpenOptions]) -> Work:
+        return Work(finish(self._twin.run(collection, first, **options)))
 
 
 class Client:
@@ -87,7 +121,11 @@ class Client:
 
     def __init__(self, twin: AsyncClient) -> None:
         self._twin = twin
-        self.aio = AsyncClient(twin._channel, AWAITING)  #: the same client, for use on an event loop
+        self.aio, self.inline = twin.aio, twin  #: the same client as coroutines: see `AsyncClient.inline`
+
+    def collections(self, scope_id: str | None = None) -> Collections:
+        """Named sets of records, which outlive any one workflow and can be deleted."""
+        return Collections(self._twin.collections(scope_id))
 
     def work(
         self,

@@ -8,7 +8,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -122,6 +122,15 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     raise AssertionError("a blocking call tried to suspend")
+
+
+def iterate(items: AsyncIterator[T]) -> Iterator[T]:
+    """As `finish`, for an asynchronous iterator."""
+    while True:
+        try:
+            yield finish(items.__anext__())  # type: ignore[arg-type]
+        except StopAsyncIteration:
+            return
 
 
 def _error_in(request: Pending) -> Error:

@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
@@ -18,7 +19,7 @@ from msgspec.json import decode
 from onward.client import values
 from onward.client.channel import Channel
 from onward.client.lease import Lease
-from onward.client.waiting import FOREVER, Awaiting, NeverRan
+from onward.client.waiting import AWAITING, BLOCKING, FOREVER, Awaiting, NeverRan
 from onward.errors import Error, Finished, InDoubt
 from onward.wire.base import Page
 from onward.wire.views import ArtifactView, WorkflowView
@@ -39,6 +40,10 @@ class Run:
         self.used: set[str] = set()
         self.unsure: set[str] = set()  # tried in this run, and perhaps recorded
         self.naming = threading.Lock()
+        self.as_current: Any = None  # what `current_work` returns, so that it is always the same object
+
+
+ENTERED: ContextVar[tuple[Run, ...]] = ContextVar("onward_work", default=())
 
 
 class AsyncWork:
@@ -48,6 +53,16 @@ class AsyncWork:
         self._run, self._waiting = run, waiting
         self.workflow = run.workflow  #: as it was when opened
         self.id, self.name = run.workflow.id, run.workflow.name or run.workflow.title
+
+    @property
+    def aio(self) -> "AsyncWork":
+        """The same work, for use on an event loop."""
+        return AsyncWork(self._run, AWAITING)
+
+    @property
+    def inline(self) -> "AsyncWork":
+        """The same work, with coroutines that block: see `AsyncClient.inline`."""
+        return AsyncWork(self._run, BLOCKING)
 
     @property
     def lease_token(self) -> str | None:
@@ -63,6 +78,11 @@ class AsyncWork:
     def is_held(self) -> bool:
         """False once the work is known to be lost, or was given up."""
         return self._run.lease is not None and self._run.lease.ended is None
+
+    @property
+    def unused_steps(self) -> list[str]:
+        """The steps and effects that earlier runs left, and that this run has not come to."""
+        return list(self._run.recorded)
 
     def on_lost(self, callback: Callable[[], object]) -> None:
         """Call this, from any thread, when the lease turns out to be lost. It must not block."""
@@ -273,9 +293,11 @@ class AsyncWork:
         await self._lease("anything").release(self._waiting)
 
     async def __aenter__(self) -> Self:
+        ENTERED.set((*ENTERED.get(), self._run))
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        ENTERED.set(tuple(run for run in ENTERED.get() if run is not self._run))
         lease = self._run.lease
         if lease is None or self._run.is_lent:
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
@@ -31,11 +32,13 @@ def its_step(request: Any) -> tuple[Slot, ...]:
     return ((Workflow, (request.workflow_id,)), (Step, (request.workflow_id, request.name)))
 
 
-async def open_work(call: Call, request: wire.OpenWork) -> Reply:
+async def open_work(
+    call: Call, request: wire.OpenWork, rule: Callable[..., wire.HeldWork] = holding.open_work
+) -> Reply:
     async for _ in call.service.wakeups.chances(request.wait_seconds):
         await call.service.sweeper.probe_holders()  # a script run again must not wait to learn that it was killed
         try:
-            return await call.write(holding.open_work)
+            return await call.write(rule)
         except Refusal as refusal:
             if refusal.code not in ("CLAIM_ALREADY_HELD", "WORKFLOW_HELD"):
                 raise
@@ -111,6 +114,7 @@ async def get_brief(call: Call, request: wire.GetBrief) -> wire.Brief:
     )
 
 
+OPEN_ERRORS = "CLAIM_ALREADY_HELD WORKFLOW_HELD WORKFLOW_NOT_RECOVERABLE WORKFLOW_PRUNED FORBIDDEN SCOPE_NOT_FOUND"
 NAMED = {"name": "invoices-2027-01", "objective": "Bill January", "tags": ["billing"]}
 
 # fmt: off
@@ -118,7 +122,7 @@ OPERATIONS = [
     Operation(
         "open_work", "POST /api/v1/work/open", "Start the work of this name, or take it over if its holder is gone.",
         "write", wire.OpenWork, wire.HeldWork, handler=open_work, needs=lambda _: (DEFAULT_SCOPE,), example=NAMED,
-        errors="CLAIM_ALREADY_HELD WORKFLOW_HELD WORKFLOW_NOT_RECOVERABLE WORKFLOW_PRUNED FORBIDDEN SCOPE_NOT_FOUND",
+        errors=OPEN_ERRORS,
     ),
     Operation(
         "submit_work", "POST /api/v1/work/submit", "Queue fresh work. A name that exists is returned as it is.",

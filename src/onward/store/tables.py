@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.json import Decoder, encode
 from msgspec.structs import astuple
 
-from onward.rules import keys, liveness, replays, scopes, sign_ins
+from onward.rules import keys, liveness, records, replays, scopes, sign_ins
 from onward.rules.handoff import model as handoff
 from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery import model as recovery
@@ -44,6 +44,7 @@ WORKFLOW_COLUMNS = (
 )
 ADD_UP = "ON CONFLICT (scope_id, name, shard) DO UPDATE SET value = counters.value + excluded.value"
 ADD_UP_ACTIVITY = "ON CONFLICT (slot, scope_id, name, shard) DO UPDATE SET value = activity.value + excluded.value"
+OVERWRITE = "ON CONFLICT (scope_id, collection, name) DO UPDATE SET value = excluded.value"
 
 TABLES = {
     table.kind: table
@@ -78,6 +79,8 @@ TABLES = {
         Table("entries", handoff.Entry, "scope_id position", document="kind"),
         Table("revisions", handoff.Revision, "scope_id revision", document=""),
         Table("transfers", handoff.Transfer, "scope_id revision", document="created_at sender offered_to asked_by"),
+        Table("collections", records.Collection, "scope_id name", document=""),
+        Table("records", records.Record, "scope_id collection name", on_conflict=OVERWRITE),
     )
 }
 
@@ -91,6 +94,8 @@ class Writes:
         self.deletes: dict[Table, list[Key]] = defaultdict(list)
         self._counts: dict[tuple[str, str], int] = defaultdict(int)
         for slot, row in batch.changed.items():
+            if row is None and slot not in batch.stored:  # removed without being read
+                self.deletes[TABLES[slot[0]]].append(slot[1])
             self._change(batch.stored.get(slot), row)
         tallies: dict[tuple[int, str, str], int] = defaultdict(int)
         for row in batch.appended:
