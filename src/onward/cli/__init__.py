@@ -11,8 +11,17 @@ from onward.version import __version__
 
 # A command's module is imported only when the command runs, so that start-up stays quick.
 COMMANDS = {
+    "brief": "show:brief",
+    "cancel": "repair:cancel",
     "keys": "keys:keys",
+    "list": "listing:list_work",
+    "reopen": "repair:reopen",
+    "resolve": "repair:resolve",
     "serve": "serve:serve",
+    "show": "show:show",
+    "submit": "submit:submit",
+    "wake": "repair:wake",
+    "watch": "watch:watch",
 }
 
 

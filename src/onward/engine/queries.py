@@ -17,6 +17,7 @@ from onward.wire.work import ListSteps, TakeWork
 
 SMALL_RESULT_BYTES = 8192
 CANDIDATES = 32
+SHORTEST_ID_PREFIX = 4  # or a mistyped short name would often pick other work
 
 _workflow = Decoder(Workflow).decode
 _checkpoint = Decoder(Checkpoint).decode
@@ -87,10 +88,9 @@ async def takeable(store: Store, caller: Caller, request: TakeWork) -> list[str]
 
 async def matching(store: Store, caller: Caller, text: str, scope_id: str | None) -> list[str]:
     """The workflows of that name; if there is none, those whose id starts with it."""
-    for table, column, condition, values in (
-        ("work_names", "workflow_id", "name = ?", (text,)),
-        ("workflows", "id", "id >= ? AND id < ?", (text, text + "~")),
-    ):
+    by_name = ("work_names", "workflow_id", "name = ?", (text,))
+    by_id = ("workflows", "id", "id >= ? AND id < ?", (text, text + "~"))
+    for table, column, condition, values in (by_name, by_id) if len(text) >= SHORTEST_ID_PREFIX else (by_name,):
         where = Where().add(condition, *values).visible("scope_id", caller)
         if scope_id:
             where.add("scope_id = ?", scope_id)
