@@ -15,13 +15,17 @@ COMMANDS = {
     "cancel": "repair:cancel",
     "keys": "keys:keys",
     "list": "listing:list_work",
+    "note": "step:note",
     "reopen": "repair:reopen",
     "resolve": "repair:resolve",
+    "run": "run:run",
     "serve": "serve:serve",
     "show": "show:show",
+    "step": "step:step",
     "submit": "submit:submit",
     "wake": "repair:wake",
     "watch": "watch:watch",
+    "worker": "run:worker",
 }
 
 

@@ -1,0 +1,12 @@
+"""What `onward run` and `onward worker` tell a command through its environment, and what it tells them back."""
+
+WORK_ID = "ONWARD_WORK_ID"
+WORK_NAME = "ONWARD_WORK_NAME"
+LEASE_TOKEN = "ONWARD_LEASE_TOKEN"
+OBJECTIVE = "ONWARD_OBJECTIVE"
+BRIEF = "ONWARD_BRIEF"
+BRIEF_FILE = "ONWARD_BRIEF_FILE"
+RUN_FOLDER = "ONWARD_RUN_FOLDER"
+EFFECT_KEY = "ONWARD_EFFECT_KEY"
+
+IN_DOUBT_STATUS = 75  # EX_TEMPFAIL
