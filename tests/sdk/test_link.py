@@ -78,7 +78,7 @@ def test_a_holder_that_is_cut_off_starts_no_step_until_it_knows_where_it_stands(
 
 def test_a_replaced_holder_that_is_still_inside_its_effect_keeps_it_from_settling(served, far):
     inside, done = threading.Event(), threading.Event()
-    old = far.work("job", lease_seconds=1)
+    old = far.work("job", lease_seconds=3)
 
     def settles_in():
         return served.server.call("get_recovery_package", workflow_id=old.id).doubts[0].settles_in_seconds

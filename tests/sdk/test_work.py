@@ -188,11 +188,10 @@ def test_paused_work_is_hidden_until_its_time_or_until_it_is_woken(client):
     assert client.take(wait=60).workflow.recoveries_spent == 0
 
 
-def test_a_step_that_blocks_past_the_lease_and_the_heartbeat_timeout_runs_once(place, client):
+def test_a_step_that_blocks_past_the_lease_and_the_heartbeat_timeout_runs_once(client):
     async def main():
-        async with onward.connect_async(place.target, **place.options("ada")) as blocked:
-            async with blocked.work("job", lease_seconds=3, heartbeat_timeout_seconds=1) as work:
-                await work.step("slow", lambda: time.sleep(3.3))
+        async with client.aio.work("job", lease_seconds=3, heartbeat_timeout_seconds=1) as work:
+            await work.step("slow", lambda: time.sleep(3.3))
 
     asyncio.run(main())
     events = client.call("list_events")["items"]

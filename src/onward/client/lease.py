@@ -23,6 +23,9 @@ class Moment(NamedTuple):
     def now(cls, channel: Channel) -> "Moment":
         return cls(time.monotonic(), time.time(), channel.epoch)
 
+    def age(self) -> float:
+        return max(time.monotonic() - self.monotonic, time.time() - self.wall)
+
 
 class Lease:
     """One that is not `renewed` is another process's, lent to this one."""
@@ -43,14 +46,20 @@ class Lease:
     @property
     def is_certain(self) -> bool:
         """The server counts the lease from when our request arrived, so counting from when it left is safe."""
-        asked, seconds = self._asked, self.seconds * 0.9
-        in_time = time.monotonic() - asked.monotonic < seconds and time.time() - asked.wall < seconds
-        return in_time and asked.epoch == self.channel.epoch and self.ended is None
+        asked = self._asked
+        return asked.age() < self.seconds * 0.9 and asked.epoch == self.channel.epoch and self.ended is None
 
     async def confirm(self, waiting: Awaiting) -> None:
         """Return only when the lease is certain."""
         while not self.is_certain:
             self.require_unended()
+            await self._renew(waiting)
+
+    async def confirm_lately(self, waiting: Awaiting, since: Moment, seconds: float) -> None:
+        """As `confirm`, and the server must also have heard from us within `seconds`. It last did after `since`."""
+        while not (self.is_certain and since.age() < seconds):
+            self.require_unended()
+            since = Moment.now(self.channel)
             await self._renew(waiting)
 
     def require_unended(self) -> None:

@@ -18,7 +18,7 @@ from msgspec.json import decode
 
 from onward.client import values
 from onward.client.channel import Channel
-from onward.client.lease import Lease
+from onward.client.lease import Lease, Moment
 from onward.client.waiting import AWAITING, BLOCKING, FOREVER, Awaiting, NeverRan
 from onward.errors import Error, Finished, InDoubt
 from onward.wire.base import Page
@@ -136,12 +136,15 @@ class AsyncWork:
                 return await self._result_of(earlier, type)  # type: ignore[no-any-return]
             if earlier is None and name in self._run.checkpointed:
                 return None  # type: ignore[return-value]
-            self._lease(name)
+            lease = self._lease(name)
             may_repeat, pause = idempotent and check is None, 0.1
             while True:
                 terms = {"name": name, "idempotent": may_repeat, "settle_seconds": settle_seconds}
+                asked = Moment.now(lease.channel)
                 intent = decode(await self._write("begin_effect", terms), type=Intent)
                 if intent.state == "granted":
+                    # A successor counts the settle time from our last word, so most of it must still lie ahead.
+                    await lease.confirm_lately(self._waiting, asked, max(settle_seconds / 3, 5))
                     return await self._act(name, fn, intent, not_done, type)  # type: ignore[no-any-return]
                 if intent.doubt is None:
                     return await self._result_of(await self._fetch_step(name), type)  # type: ignore[no-any-return]
@@ -166,8 +169,6 @@ class AsyncWork:
 
     async def _act(self, name: str, fn: Callable[[str], Any], intent: Intent, not_done: Exceptions, kind: Any) -> Any:
         lease = self._lease(name)
-        if not lease.is_certain:
-            await lease.confirm(self._waiting)
         with self._run.naming:
             lease.effects_running += 1
         try:
@@ -401,8 +402,10 @@ class AsyncWork:
         raise Error(f"No file is attached as {name!r}. See `work.artifacts()`.", "ARTIFACT_NOT_FOUND")
 
     def _in_doubt(self, name: str, why: str) -> InDoubt:
-        command = f"onward resolve {self.id} {shlex.quote(name)} --done|--retry"
-        message = f"{name!r} may or may not have happened. {why}. Find out, then run: {command}"
+        command = f"onward resolve {self.id} {shlex.quote(name)}"
+        message = (
+            f"{name!r} may or may not have happened. {why}. Find out, then run this with --done or --retry: {command}"
+        )
         return InDoubt(message, "EFFECT_IN_DOUBT", {"workflow_id": self.id, "name": name})
 
 

@@ -131,6 +131,7 @@ class FinishEffect(RecordStep, kw_only=True):
 class ResolveEffect(OnWorkflow, kw_only=True):
     name: StepName
     outcome: Literal["done", "not_done"]
+    started_at: Time | None = None  # the doubt's own, so that a verdict on one attempt never lands on a later one
     result: Raw = field(default_factory=Raw)
 
 

@@ -58,13 +58,13 @@ def require_no_hold(ledger: Ledger, workflow: Workflow) -> None:
     hold = workflow.hold
     if hold is None or ledger.caller.agent_id in hold.agent_ids:
         return
-    remedy = f"onward wake {workflow.id}"
+    remedy = f"run: onward wake {workflow.id}"
     if hold.reason == "in_doubt" and workflow.doubts:
-        remedy = f"{resolve_command(workflow, workflow.doubts[0].name)} --done|--retry"
+        remedy = f"run this with --done or --retry: {resolve_command(workflow, workflow.doubts[0].name)}"
     until = f" until {stamp(hold.until)}" if hold.until else ""
     raise Refusal(
         "WORKFLOW_HELD",
-        f"This work is on hold ({hold.reason.replace('_', ' ')}){until}. To free it now: {remedy}",
+        f"This work is on hold ({hold.reason.replace('_', ' ')}){until}. To free it now, {remedy}",
         retry_after=max(1, (hold.until - ledger.now) // SECOND) if hold.until else None,
         reason=hold.reason,
         until=stamp_or_none(hold.until),

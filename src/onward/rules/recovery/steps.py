@@ -17,7 +17,7 @@ from onward.rules.recovery.events import emit, emit_as_holder, mask
 from onward.rules.recovery.model import FINAL, Doubt, Fence, Step, Workflow
 from onward.rules.recovery.transitions import lift_hold, note_progress, restart_heartbeat
 from onward.rules.recovery.views import doubt_view, effect_key, resolve_command, workflow_view
-from onward.wire.base import SECOND
+from onward.wire.base import SECOND, stamp
 from onward.wire.views import WorkflowView
 from onward.wire.work import BeginEffect, FinishEffect, Intent, Recorded, RecordStep, ResolveEffect
 
@@ -104,6 +104,8 @@ def resolve_effect(ledger: Ledger, request: ResolveEffect) -> WorkflowView:
     doubt = _doubt(workflow, request.name)
     if doubt is None:
         raise _no_doubt(request.name)
+    if request.started_at not in (None, stamp(doubt.started_at)):
+        raise _in_doubt(workflow, doubt.name, "It was tried again after you looked")
     if not (caller.is_admin or caller.agent_id in (workflow.creator, workflow.agent, doubt.agent_id)):
         raise Refusal("FORBIDDEN", "Only the work's creator or holder, the effect's agent or an admin may resolve it.")
     if workflow.status in FINAL:
@@ -210,5 +212,5 @@ def _no_doubt(name: str) -> Refusal:
 
 def _in_doubt(workflow: Workflow, name: str, why: str = "It began, and no result was recorded") -> Refusal:
     command = resolve_command(workflow, name)
-    message = f"{name!r} is in doubt. {why}. Find out what happened, then run: {command} --done|--retry"
+    message = f"{name!r} is in doubt. {why}. Find out what happened, then run this with --done or --retry: {command}"
     return Refusal("EFFECT_IN_DOUBT", message, name=name)
