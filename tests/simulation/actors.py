@@ -51,7 +51,7 @@ class Process(Awaiting):
         for beat in itertools.count():
             await self.sleep(0.5)
             self.leases = {lease for lease in self.leases if not lease.ended or lease.effects_running}
-            for lease in self.leases:  # never more than one that is live
+            for lease in sorted(self.leases, key=lambda lease: lease.token):
                 if not lease.is_certain or beat % 20 == 0:
                     with suppress(onward.Error):
                         await lease._renew(self)
