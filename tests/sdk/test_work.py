@@ -149,6 +149,11 @@ def test_a_lost_lease_is_not_mistaken_for_success_on_leaving_the_block(connect):
         eventually(lambda: not work.is_held)
 
 
+def test_a_replaced_holder_is_told_so_even_if_its_successor_has_completed(connect):
+    with pytest.raises(onward.LeaseLost), connect().work("job"):
+        connect().work("job", take_over=True).complete()
+
+
 def test_cancelled_and_dead_work_say_what_to_do(client):
     client.call("cancel_workflow", workflow_id=client.submit("cancelled").id)
     client.work("dead", max_recoveries=0).fail("broken")

@@ -157,7 +157,7 @@ OPERATIONS = [
         "complete_work", f"POST {W}/finish", "Write the final checkpoint from the steps and notes, and complete.",
         "write", wire.CompleteWork, WorkflowView, handler=complete_work, needs=its_description,
         token_compared=False, counted=False, example={"summary": "Billed twelve customers"},
-        errors=f"{HOLDER_ERRORS} WORKFLOW_ALREADY_COMPLETED COMPLETION_REQUIREMENTS_NOT_MET",
+        errors=f"{HOLDER_ERRORS} COMPLETION_REQUIREMENTS_NOT_MET",
     ),
     Operation(
         "record_step", f"POST {W}/steps", "Record a step's result, any JSON of up to 32 MiB, under a name.",

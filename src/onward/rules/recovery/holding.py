@@ -12,7 +12,7 @@ from onward.rules.recovery.claims import begin, extend, grant, leased, require_n
 from onward.rules.recovery.context import context_of, latest_checkpoint, want_context
 from onward.rules.recovery.deadlines import changing, find, settled
 from onward.rules.recovery.events import mask
-from onward.rules.recovery.lifecycle import completing, finish, new_workflow
+from onward.rules.recovery.lifecycle import finish, new_workflow
 from onward.rules.recovery.model import WRITABLE, Hold, Name, Workflow
 from onward.rules.recovery.transitions import end_claim, lift_hold, make_recoverable, restart_heartbeat
 from onward.rules.recovery.views import doubt_views, workflow_view
@@ -148,7 +148,7 @@ def wake_work(ledger: Ledger, request: OnWorkflow) -> WorkflowView:
 
 def complete_work(ledger: Ledger, request: CompleteWork, latest_steps: list[str]) -> WorkflowView:
     """Write the final checkpoint and complete. A checkpoint names 500 steps at most; the step list has them all."""
-    workflow = completing(ledger, request.workflow_id, request.lease_token)
+    workflow = held(ledger, request.workflow_id, request.lease_token)
     want_context(ledger, [workflow])
     context = context_of(ledger, workflow)
     body = context.body if context else CheckpointDraft(objective=workflow_view(ledger, workflow).objective)

@@ -5,7 +5,7 @@ from typing import Any
 from onward.errors import Refusal
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.activity import tally
-from onward.rules.recovery.authority import authorize, held, require_writable
+from onward.rules.recovery.authority import held
 from onward.rules.recovery.checkpoints import append_checkpoint, require_known_schema
 from onward.rules.recovery.context import latest_checkpoint
 from onward.rules.recovery.deadlines import changing, find
@@ -93,7 +93,14 @@ def fail(ledger: Ledger, request: Fail) -> WorkflowView:
 
 
 def complete(ledger: Ledger, request: Complete) -> WorkflowView:
-    workflow = completing(ledger, request.workflow_id, request.lease_token)
+    workflow = find(ledger, request.workflow_id)
+    if workflow.status == "completed":
+        raise Refusal(
+            "WORKFLOW_ALREADY_COMPLETED",
+            "This work is complete already. Nothing more is needed.",
+            completed_at=stamp_or_none(workflow.completed_at),
+        )
+    workflow = held(ledger, request.workflow_id, request.lease_token)
     if request.final_checkpoint_version != workflow.version:
         raise Refusal(
             "STALE_CHECKPOINT_VERSION",
@@ -102,19 +109,6 @@ def complete(ledger: Ledger, request: Complete) -> WorkflowView:
             your_final_checkpoint_version=request.final_checkpoint_version,
         )
     return finish(ledger, workflow, request.summary)
-
-
-def completing(ledger: Ledger, workflow_id: str, token: str | None) -> Workflow:
-    workflow = find(ledger, workflow_id)
-    if workflow.status == "completed":
-        raise Refusal(
-            "WORKFLOW_ALREADY_COMPLETED",
-            "This work is complete already. Nothing more is needed.",
-            completed_at=stamp_or_none(workflow.completed_at),
-        )
-    authorize(ledger, workflow, token)
-    require_writable(workflow)
-    return changing(ledger, workflow)
 
 
 def finish(ledger: Ledger, workflow: Workflow, summary: str | None) -> WorkflowView:
