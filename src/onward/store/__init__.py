@@ -4,8 +4,8 @@ from onward.settings import Settings
 from onward.store.base import Store
 
 
-async def open_store(settings: Settings) -> Store:
-    """Connect, and bring the database up to this release's format."""
+async def open_store(settings: Settings, *, create: bool = True, migrate: bool = True) -> Store:
+    """Connect, making a missing SQLite file if `create`, and bringing the format up to this release's if `migrate`."""
     store: Store
     if settings.target.startswith(("postgres://", "postgresql://")):
         from onward.store.postgres import Postgres
@@ -16,7 +16,7 @@ async def open_store(settings: Settings) -> Store:
 
         store = Sqlite(settings.target)
     try:
-        await store.open()
+        await store.open(create=create, migrate=migrate)
     except BaseException:
         await store.close()
         raise

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onward.errors import Error
 from onward.rules.ledger import Key
@@ -26,6 +26,15 @@ class Unavailable(Error):
 
 class Conflict(Exception):
     """Another transaction got there first. Nothing was written, so decide again."""
+
+
+class Layout(NamedTuple):
+    """A table as some format has it."""
+
+    name: str
+    columns: dict[str, Any]  # the type of each, such as `int | None`
+    key: tuple[str, ...]
+    serial: str | None  # the column that the database numbers by itself
 
 
 class Reader(ABC):
@@ -50,6 +59,10 @@ class Transaction(Reader):
     async def write(self, writes: Writes) -> None: ...
 
     @abstractmethod
+    async def load(self, layout: Layout, records: Records) -> None:
+        """Insert many whole records as they are. A serial column goes on from the highest."""
+
+    @abstractmethod
     async def migrate(self, script: str) -> None:
         """Run a migration, respelled for this database."""
 
@@ -63,14 +76,22 @@ class Store(Reader):
         self._skew = 0
 
     @abstractmethod
-    async def open(self) -> None: ...
+    async def open(self, *, create: bool = True, migrate: bool = True) -> None: ...
 
     @abstractmethod
     async def close(self) -> None: ...
 
     @abstractmethod
-    def transaction(self) -> AbstractAsyncContextManager[Transaction]:
-        """A write transaction. When the block ends without an error, it is on disk."""
+    def transaction(self, *, long: bool = False) -> AbstractAsyncContextManager[Transaction]:
+        """A write transaction. When the block ends without an error, it is on disk. A `long` one may take hours."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractAsyncContextManager[Reader]:
+        """Reads that all see one moment and hold up no writer. For commands: they may block the loop."""
+
+    @abstractmethod
+    async def damage(self) -> list[str]:
+        """What the database's own check of its pages and indexes finds."""
 
     @abstractmethod
     async def scan(self, sql: str, *values: Any) -> Records:
@@ -97,13 +118,14 @@ class Store(Reader):
             )
         return found == FORMAT_VERSION
 
-    async def apply_migrations(self, transaction: Transaction) -> None:
-        """Call this holding the database's migration lock: another process may have just done the same."""
+    async def apply_migrations(self, transaction: Transaction, up_to: int | None = None) -> int:
+        """Returns the format found. Dialects call this under their lock: another process may have just migrated."""
         if await self.is_current(transaction):
-            return
+            return FORMAT_VERSION
         applied = await self.format_version(transaction)
         if not applied:
             await transaction.migrate("CREATE TABLE migrations (version BIGINT PRIMARY KEY, name TEXT NOT NULL);")
-        for version, path in enumerate(MIGRATIONS[applied:], applied + 1):
+        for version, path in enumerate(MIGRATIONS[applied:up_to], applied + 1):
             await transaction.migrate(path.read_text(encoding="utf-8"))
             await transaction.fetch("INSERT INTO migrations VALUES (?, ?)", version, path.stem)
+        return applied

@@ -11,7 +11,7 @@ import re
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -23,12 +23,13 @@ from asyncpg import exceptions as pg
 from onward.errors import Error
 from onward.rules.ledger import Key
 from onward.settings import home
-from onward.store.base import Conflict, Reader, Records, Store, Transaction, Unavailable
+from onward.store.base import Conflict, Layout, Reader, Records, Store, Transaction, Unavailable
 from onward.store.tables import TABLES, Table, Writes
 
 log = logging.getLogger("onward")
 
 CONNECT_SECONDS, QUERY_SECONDS, SCAN_SECONDS, HINT_SECONDS = 3, 5, 120, 0.05
+LONG_SECONDS = 900  # for each statement of a long transaction
 POOL_SIZE = 8
 BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
@@ -36,6 +37,7 @@ SET LOCAL lock_timeout = '1s';
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
 """
+UNHURRIED = "SET LOCAL idle_in_transaction_session_timeout = '15min'; SET LOCAL statement_timeout = 0"
 CONFLICTS = (pg.UniqueViolationError, pg.TransactionRollbackError, pg.LockNotAvailableError)
 OUTAGES = (
     OSError,  # timeouts too
@@ -147,6 +149,15 @@ class Connection(Transaction):
             f"WITH {', '.join(f'w{place} AS ({part})' for place, part in enumerate(parts))} SELECT", *arrays
         )
 
+    async def load(self, layout: Layout, records: Records) -> None:
+        schema = self.store.schema
+        await self.raw.copy_records_to_table(
+            layout.name, records=records, columns=list(layout.columns), schema_name=schema, timeout=self.timeout
+        )
+        if layout.serial:
+            sql = f"SELECT setval(pg_get_serial_sequence(?, ?), max({layout.serial})) FROM {layout.name}"
+            await self.fetch(sql, f'"{schema}".{layout.name}', layout.serial)
+
     async def migrate(self, script: str) -> None:
         for pattern, spelling in RESPELLINGS:
             script = re.sub(pattern, spelling, script)
@@ -179,7 +190,7 @@ class Postgres(Store):
         self.description = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self.holders_folder = home() / "holders" / sha256(f"{self.description} {schema}".encode()).hexdigest()[:16]
 
-    async def open(self) -> None:
+    async def open(self, *, create: bool = True, migrate: bool = True) -> None:
         async def keep_nothing(_: Any) -> None:
             """A connection holds no state, so there is none to reset."""
 
@@ -199,25 +210,31 @@ class Postgres(Store):
                 init=learn_array_types,
                 reset=keep_nothing,
             )
-            if not await self.is_current(self):
-                await self._migrate()
+            if not await self.is_current(self) and migrate:
+                async with self._pool.acquire() as raw, raw.transaction(isolation="read_committed"):
+                    await self.apply_migrations(Connection(self, raw, SCAN_SECONDS))
         except (OSError, ValueError, pg.PostgresError, pg.InterfaceError) as error:
             cause = str(error).splitlines()[0] if str(error) else "no answer"
             raise Error(f"Cannot use {self.description}: {cause}. Check the URL and that it is running.") from None
-        sql = "SELECT table_name, column_name, udt_name FROM information_schema.columns WHERE table_schema = ?"
-        self.types = {(table, column): type_name for table, column, type_name in await self.fetch(sql, self.schema)}
+        await self._learn_types(self)
         self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._send_hints())]
 
-    async def _migrate(self) -> None:
-        async with self._pool.acquire() as raw, raw.transaction(isolation="read_committed"):
-            if raw.get_server_version().major < 14 or raw.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
-                raise Error(f"Cannot use {self.description}. Onward needs PostgreSQL 14 or newer, with UTF8 encoding.")
-            connection = Connection(self, raw, SCAN_SECONDS)
-            await connection.fetch("SELECT pg_advisory_xact_lock(hashtext(?))", f"onward {self.schema}")
-            # Asked first, because a role that owns its schema may lack the right to create one.
-            if not await connection.fetch("SELECT FROM pg_namespace WHERE nspname = ?", self.schema):
-                await raw.execute(f'CREATE SCHEMA "{self.schema}"')
-            await self.apply_migrations(connection)
+    async def _learn_types(self, reader: Reader) -> None:
+        sql = "SELECT table_name, column_name, udt_name FROM information_schema.columns WHERE table_schema = ?"
+        self.types = {(table, column): type_name for table, column, type_name in await reader.fetch(sql, self.schema)}
+
+    async def apply_migrations(self, transaction: Transaction, up_to: int | None = None) -> int:
+        assert isinstance(transaction, Connection)
+        raw = transaction.raw
+        if raw.get_server_version().major < 14 or raw.get_settings().server_encoding not in ("UTF8", "SQL_ASCII"):
+            raise Error(f"Cannot use {self.description}. Onward needs PostgreSQL 14 or newer, with UTF8 encoding.")
+        await transaction.fetch("SELECT pg_advisory_xact_lock(hashtext(?))", f"onward {self.schema}")
+        # Asked first, because a role that owns its schema may lack the right to create one.
+        if not await transaction.fetch("SELECT FROM pg_namespace WHERE nspname = ?", self.schema):
+            await transaction.fetch(f'CREATE SCHEMA "{self.schema}"')
+        found = await super().apply_migrations(transaction, up_to)
+        await self._learn_types(transaction)
+        return found
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -235,18 +252,18 @@ class Postgres(Store):
         return int((await reader.fetch("SELECT coalesce(max(version), 0) FROM migrations"))[0][0])
 
     @asynccontextmanager
-    async def _connection(self, timeout: float = QUERY_SECONDS, *, writing: bool = False) -> AsyncIterator[Connection]:
+    async def _connection(self, timeout: float = QUERY_SECONDS, begin: str = "") -> AsyncIterator[Connection]:
         raw, is_ready = None, False
         try:
             raw = await self._pool.acquire(timeout=CONNECT_SECONDS)
-            if writing:
-                await raw.execute(BEGIN, timeout=timeout)
+            if begin:
+                await raw.execute(begin, timeout=QUERY_SECONDS)
             is_ready = True
             yield Connection(self, raw, timeout)
         except (pg.UndefinedTableError, pg.InvalidSchemaNameError) as error:
             raise Unavailable("The database has lost Onward's tables", migrations_applied=False) from error
         except (*OUTAGES, pg.PostgresError, asyncio.CancelledError) as error:
-            if writing and isinstance(error, CONFLICTS):
+            if begin.startswith(BEGIN) and isinstance(error, CONFLICTS):
                 raise Conflict(type(error).__name__) from error
             # Whatever fails before our first query is an outage: a standby, for one, refuses to begin a write.
             if is_ready and not isinstance(error, (*OUTAGES, *CONFLICTS, asyncio.CancelledError)):
@@ -274,16 +291,25 @@ class Postgres(Store):
         async with self._connection() as connection:
             return await connection.select(table, keys)
 
+    def transaction(self, *, long: bool = False) -> AbstractAsyncContextManager[Transaction]:
+        return self._begun(f"{BEGIN}; {UNHURRIED}", LONG_SECONDS) if long else self._begun(BEGIN, QUERY_SECONDS)
+
+    def snapshot(self) -> AbstractAsyncContextManager[Reader]:
+        return self._begun(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {UNHURRIED}", LONG_SECONDS)
+
+    async def damage(self) -> list[str]:
+        return []  # PostgreSQL checks pages as it reads them, if data checksums are on
+
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection(writing=True) as connection:
+    async def _begun(self, begin: str, timeout: float) -> AsyncIterator[Transaction]:
+        async with self._connection(timeout, begin) as connection:
             try:
                 yield connection
             except Exception as error:
                 if not isinstance(error, OUTAGES):
                     await connection.raw.execute("ROLLBACK", timeout=QUERY_SECONDS)
                 raise
-            await connection.raw.execute("COMMIT", timeout=QUERY_SECONDS)
+            await connection.raw.execute("COMMIT", timeout=timeout)
 
     def hint(self) -> None:
         self._hint_due.set()

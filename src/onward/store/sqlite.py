@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import cache
 from operator import ne
 from pathlib import Path
@@ -16,7 +16,7 @@ import apsw
 
 from onward.errors import Error
 from onward.rules.ledger import Key
-from onward.store.base import Conflict, Reader, Records, Store, Transaction, Unavailable
+from onward.store.base import MIGRATIONS, Conflict, Layout, Reader, Records, Store, Transaction, Unavailable
 from onward.store.tables import Table, Writes
 
 LOCK_WAIT_SECONDS = 5
@@ -72,6 +72,10 @@ class Connection(Transaction):
         for table, new_rows in writes.inserts.items():
             run(_insert(table), map(table.values, new_rows))
 
+    async def load(self, layout: Layout, records: Records) -> None:
+        marks = ", ".join("?" * len(layout.columns))
+        self.db.executemany(f"INSERT INTO {layout.name} ({', '.join(layout.columns)}) VALUES ({marks})", records)
+
     async def migrate(self, script: str) -> None:
         script = re.sub(r"APPEND ONLY (\w+);", APPEND_ONLY, re.sub(r"--.*", "", script))
         self.query(script.replace("SERIAL KEY", "INTEGER PRIMARY KEY"))
@@ -92,7 +96,9 @@ class Sqlite(Store):
         self._scan_thread = ThreadPoolExecutor(1, "onward-scan")
         self._commit_seconds = 0.0
 
-    async def open(self) -> None:
+    async def open(self, *, create: bool = True, migrate: bool = True) -> None:
+        if not (create or self.path.exists()):
+            raise Error(f"There is no database at {self.path}. Name yours with --database or ONWARD_DATABASE.")
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.path.exists():  # SQLite gives its other files the same mode
@@ -106,13 +112,17 @@ class Sqlite(Store):
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
                 "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864"
             )
-            if not is_current:
+            if migrate and not is_current:
                 async with self.transaction() as transaction:
                     await self.apply_migrations(transaction)
-                    await transaction.fetch(f"PRAGMA application_id = {APPLICATION_ID}")
         except (OSError, apsw.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise Error(f"Cannot open {self.path}: {cause}. Name an Onward database, in a writable folder.") from error
+
+    async def apply_migrations(self, transaction: Transaction, up_to: int | None = None) -> int:
+        found = await super().apply_migrations(transaction, up_to)
+        await transaction.fetch(f"PRAGMA application_id = {APPLICATION_ID}")
+        return found
 
     async def close(self) -> None:
         self._commit_thread.shutdown()
@@ -142,7 +152,24 @@ class Sqlite(Store):
         """Processes that share a file have only their polls."""
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Transaction]:
+    async def snapshot(self) -> AsyncIterator[Reader]:
+        connection = Connection(self.path)
+        with closing(connection.db) as db:
+            db.set_busy_timeout(LOCK_WAIT_SECONDS * 1000)
+            db.execute("BEGIN")
+            try:
+                yield connection
+            except (apsw.CorruptError, UnicodeDecodeError) as error:
+                raise Error(f"{self.path} is damaged: {error}. Restore a backup into a new file.") from error
+
+    async def damage(self) -> list[str]:
+        try:
+            return [finding for (finding,) in await self.fetch("PRAGMA integrity_check") if finding != "ok"]
+        except apsw.CorruptError as error:
+            return [str(error)]
+
+    @asynccontextmanager
+    async def transaction(self, *, long: bool = False) -> AsyncIterator[Transaction]:
         db = self._writer.db
         async with self._turn:
             try:
@@ -191,6 +218,27 @@ class Sqlite(Store):
             if not running.cancel():
                 running.exception()  # the connection is that thread's until it is done
             raise
+
+
+async def layouts(format_version: int) -> dict[str, Layout]:
+    """The tables of that format, on either database, found by running its migrations in memory."""
+    types: dict[str, Any] = {"TEXT": str, "BLOB": bytes, "BIGINT": int, "INTEGER": int}
+    scratch, found = Connection(Path(":memory:")), {}
+    with closing(scratch.db):
+        for path in MIGRATIONS[:format_version]:
+            await scratch.migrate(path.read_text(encoding="utf-8"))
+        for (table,) in scratch.query("SELECT name FROM sqlite_schema WHERE type = 'table'"):
+            info = scratch.query('SELECT pk, name, type, "notnull" FROM pragma_table_info(?)', (table,))
+            found[table] = Layout(
+                table,
+                {
+                    name: types[kind] if place or required else types[kind] | None
+                    for place, name, kind, required in info
+                },
+                key=tuple(name for place, name, _, _ in sorted(map(tuple, info)) if place),
+                serial=next((name for _, name, kind, _ in info if kind == "INTEGER"), None),
+            )
+    return found
 
 
 def _matching(columns: tuple[str, ...]) -> str:
