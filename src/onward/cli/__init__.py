@@ -11,6 +11,7 @@ from onward.version import __version__
 
 # A command's module is imported only when the command runs, so that start-up stays quick.
 COMMANDS = {
+    "backup": "care:backup",
     "brief": "show:brief",
     "cancel": "repair:cancel",
     "keys": "keys:keys",
@@ -18,11 +19,13 @@ COMMANDS = {
     "note": "step:note",
     "reopen": "repair:reopen",
     "resolve": "repair:resolve",
+    "restore": "care:restore",
     "run": "run:run",
     "serve": "serve:serve",
     "show": "show:show",
     "step": "step:step",
     "submit": "submit:submit",
+    "verify": "care:verify",
     "wake": "repair:wake",
     "watch": "watch:watch",
     "worker": "run:worker",

@@ -89,7 +89,8 @@ def grant(
         link=ledger.origin.link,
     )
     workflow.status, workflow.agent, workflow.hold = "claimed", agent_id, None
-    workflow.generation += 1
+    workflow.generation += 1 + workflow.skipped_generations
+    workflow.skipped_generations = 0
     workflow.credited_at = workflow.progress_at = now
     workflow.progressed = workflow.reprieved = False
     ledger.put(Fence(workflow.id, claim.token_hash, workflow.generation, agent_id))

@@ -40,6 +40,7 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     until: int | None = None
     agent_ids: tuple[str, ...] = ()
     note: str | None = None
+    covers: "Hold | None" = None  # in force again once this one is lifted
 
 
 class Doubt(Struct, frozen=True, omit_defaults=True):
@@ -92,6 +93,7 @@ class Workflow(Row, kw_only=True):
     status: Status = "active"
     agent: str | None = None
     generation: int = 0
+    skipped_generations: int = 0  # by the next claim, after a restore
     claim: Claim | None = None  # the latest, active or not
     hold: Hold | None = None
     doubts: tuple[Doubt, ...] = ()

@@ -116,5 +116,5 @@ def lift_hold(ledger: Ledger, workflow: Workflow, *, by_clock: bool = False) -> 
     if workflow.hold:
         actor = None if by_clock else ledger.caller.agent_id
         emit(ledger, workflow, "hold_lifted", {"hold": workflow.hold.reason}, actor=actor, by_clock=by_clock)
-        workflow.hold = None
+        workflow.hold = workflow.hold.covers
         ledger.wake()

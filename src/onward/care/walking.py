@@ -1,0 +1,57 @@
+"""Reads a whole table in chunks, each bounded in bytes as well as in rows: one row can be 32 MiB."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
+
+from onward.engine.reading import Where
+from onward.rules.ledger import Key
+from onward.store.base import Layout, Reader, Records
+
+CHUNK_ROWS, CHUNK_BYTES = 1000, 2 * 1_048_576
+
+
+async def walk(
+    reader: Reader, layout: Layout, *, after: Key = (), through: Key = (), only: str = ""
+) -> AsyncIterator[Records]:
+    """Whole records in the order of their keys. `after` and `through` may be the starts of keys; `only` is SQL."""
+    columns, key = list(layout.columns), layout.key
+    # Both databases know the length of a value without reading it.
+    lengths = (name for name, kind in layout.columns.items() if not isinstance(0, kind))
+    size = " + ".join(["0", *(f"coalesce(octet_length({name}), 0)" for name in lengths)])
+
+    async def following(selected: str, limit: int) -> Records:
+        where = Where().add(only) if only else Where()
+        for sign, bound in ((">", after), ("<=", through)):
+            if bound:
+                where.add(f"({', '.join(key[: len(bound)])}) {sign} ({marks(bound)})", *bound)
+        sql = f"SELECT {selected} FROM {layout.name} {where} ORDER BY {', '.join(key)} LIMIT {limit}"
+        return await reader.fetch(sql, *where.values)
+
+    while sizes := await following(size, CHUNK_ROWS):
+        for length in split((size for (size,) in sizes), CHUNK_BYTES):
+            if records := await following(", ".join(columns), length):
+                after = tuple(records[-1][columns.index(name)] for name in key)
+                yield records
+        if len(sizes) < CHUNK_ROWS:
+            return
+
+
+def split(sizes: Iterable[int], limit: int) -> list[int]:
+    """The lengths of runs that each stay within `limit`, or else hold one item."""
+    lengths: list[int] = []
+    room = -1
+    for size in sizes:
+        if size > room:
+            lengths.append(0)
+            room = limit
+        lengths[-1] += 1
+        room -= size
+    return lengths
+
+
+async def count_rows(reader: Reader, tables: Iterable[str]) -> int:
+    return sum([(await reader.fetch(f"SELECT count(*) FROM {table}"))[0][0] for table in tables])
+
+
+def marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))

@@ -1,0 +1,114 @@
+"""`onward verify`, `backup`, `restore` and `prune`"""
+
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from onward.cli.database import database_option
+from onward.cli.output import echo_json, json_option, printable
+
+T = TypeVar("T")
+
+
+@click.command()
+@database_option
+@json_option
+def verify(database: str | None, as_json: bool) -> None:
+    """Check the database, and name what is wrong.
+
+    It recomputes checksums, file digests and hash chains, and checks that the records agree with each other.
+    It changes nothing, may run while serving, and exits with 1 if it finds a problem.
+    """
+    from onward.care.verify import verify
+
+    report = _run(verify, database)
+    if as_json:
+        echo_json(report)
+    else:
+        for problem in report.problems:
+            click.echo(printable(f"{problem.subject}: {problem.message}"))
+        if unlisted := report.problem_count - len(report.problems):
+            click.echo(f"... and {unlisted:,} more")
+        checked = (
+            _count(report.rows[f"{noun}s"], noun) for noun in ("workflow", "event", "checkpoint", "step", "file")
+        )
+        verdict = f"Found {_count(report.problem_count, 'problem')}" if report.problems else "All is sound"
+        click.echo(f"{verdict}. Checked {', '.join(checked)}.")
+    sys.exit(1 if report.problems else 0)
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, readable=False, path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it is an earlier backup.")
+@database_option
+@json_option
+def backup(file: Path, overwrite: bool, database: str | None, as_json: bool) -> None:
+    """Copy the database into FILE. Servers may keep running."""
+    from onward.care.backup import backup
+
+    done = _run(backup, database, file, overwrite=overwrite)
+    said = f"Backed up {_count(done.workflows, 'workflow')} to {file} ({_size(done.size_bytes)})."
+    _tell(done, as_json, said)
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option(
+    "--no-hold",
+    is_flag=True,
+    help="For a planned move: keep leases and the queue. Safe only if nothing was written after the backup.",
+)
+@database_option
+@json_option
+def restore(file: Path, no_hold: bool, database: str | None, as_json: bool) -> None:
+    """Load the backup FILE into an empty database of either kind.
+
+    Unfinished work comes back on hold for review, because the backup knows nothing of what was done after it.
+    """
+    from onward.care.restore import restore
+
+    done = _run(restore, database, file, hold=not no_hold)
+    said = [f"Restored {_count(done.workflows, 'workflow')} into {done.database}, as of {done.taken_at[:19]}Z."]
+    if done.on_hold:
+        said.append(f"Unfinished and on hold: {done.on_hold:,}. Check what each did since, then: onward wake NAME")
+    if not no_hold:
+        said.append("Keys that were revoked since then work again. Check them with: onward keys list")
+    _tell(done, as_json, *said)
+
+
+def _run(job: Callable[..., Awaitable[T]], database: str | None, *arguments: Any, **options: Any) -> T:
+    import uvloop
+
+    from onward.settings import Settings
+
+    async def run() -> T:
+        return await job(Settings.from_environment(database=database), *arguments, _progress, **options)
+
+    return uvloop.run(run())
+
+
+@contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    hidden = not (total and sys.stderr.isatty())
+    with click.progressbar(length=total, label=f"{label:10}", file=sys.stderr, hidden=hidden) as bar:
+        yield bar.update
+        bar.update(max(0, total - bar.pos))
+
+
+def _tell(result: object, as_json: bool, *lines: str) -> None:
+    if as_json:
+        echo_json(result)
+    else:
+        click.echo("\n".join(map(printable, lines)))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 1e6:,.1f} MB" if size_bytes >= 1e6 else f"{size_bytes / 1e3:.1f} kB"
