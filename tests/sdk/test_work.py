@@ -86,6 +86,19 @@ def test_an_exception_leaves_an_effect_in_doubt_and_the_work_cannot_complete(cli
         assert work.effect("charge", never, check=lambda key: "found") == "found"
 
 
+@pytest.mark.parametrize(("verdict", "expected"), [("done", "by hand"), ("not_done", "by check")])
+def test_a_person_who_resolves_a_doubt_while_its_check_runs_repeats_nothing(client, verdict, expected):
+    def check(key):
+        client.call("resolve_effect", workflow_id=work.id, name="charge", outcome=verdict, result="by hand")
+        return "by check"
+
+    with client.work("job") as work:
+        with pytest.raises(TimeoutError):
+            work.effect("charge", raising(TimeoutError()))
+        assert work.effect("charge", never, check=check) == expected
+    assert client.call("get_step", workflow_id=work.id, name="charge")["result"] == expected
+
+
 def test_an_exception_named_as_not_done_leaves_no_doubt(client):
     with client.work("job") as work:
         with pytest.raises(Declined):

@@ -107,9 +107,7 @@ class AsyncWork:
             lease = self._lease(name)
             if not lease.is_certain:
                 await lease.confirm(self._waiting)
-            stored, result = values.dump(name, await self._waiting.run(fn), type)
-            await self._write("record_step", {"name": name, "result": stored}, keyed=False)
-            return result  # type: ignore[no-any-return]
+            return await self._record("record_step", name, await self._waiting.run(fn), type)  # type: ignore[no-any-return]
 
     async def effect(
         self,
@@ -158,7 +156,7 @@ class AsyncWork:
                 if found is False:
                     raise self._in_doubt(name, "Its `check` returned False; it must return the result, or None")
                 if found is not None:
-                    return await self._record_effect(name, found, type)  # type: ignore[no-any-return]
+                    return await self._record("finish_effect", name, found, type)  # type: ignore[no-any-return]
                 if idempotent:
                     may_repeat = True
                 elif left:
@@ -181,11 +179,19 @@ class AsyncWork:
         finally:
             with self._run.naming:
                 lease.effects_running -= 1
-        return await self._record_effect(name, result, kind)
+        return await self._record("finish_effect", name, result, kind)
 
-    async def _record_effect(self, name: str, value: Any, kind: Any) -> Any:
+    async def _record(self, operation: str, name: str, value: Any, kind: Any) -> Any:
         stored, result = values.dump(name, value, kind)
-        await self._write("finish_effect", {"name": name, "result": stored}, keyed=False)
+        try:
+            await self._write(operation, {"name": name, "result": stored}, keyed=False)
+        except Error as error:
+            # A person or a helper may have got there first, while the function or the check ran.
+            if error.code == "STEP_ALREADY_RECORDED":
+                return await self._result_of(await self._fetch_step(name), kind)
+            if error.code == "STEP_NOT_FOUND":  # resolved as not done, but we know better
+                return await self._record("record_step", name, value, kind)
+            raise
         return result
 
     async def _report(self, name: str, outcome: str, error: str | None = None) -> None:
