@@ -7,16 +7,19 @@ from msgspec.structs import replace
 
 from onward.engine.queries import numbered
 from onward.engine.reading import Where, page, read_cursor
-from onward.rules.handoff.model import Entry, Revision
+from onward.rules.handoff.model import ANYONE, Entry, Revision, Transfer
 from onward.rules.ledger import Caller
+from onward.rules.recovery.model import Step
 from onward.rules.scopes import Scope
 from onward.store.base import Store
-from onward.wire.base import MAX_INT64, Page
+from onward.wire.base import MAX_INT64, Page, given
 from onward.wire.handoff_scopes import ExactScopes, GetReport, ListInScope, ListScopes, Subtree
+from onward.wire.offers import ListHandoffs
 
 _scope = Decoder(Scope).decode
 _entry = Decoder(Entry).decode
 _revision = Decoder(Revision).decode
+_transfer = Decoder(Transfer).decode
 
 REFERENCE = "EXISTS (SELECT 1 FROM scope_references r WHERE r.scope_id = s.id AND {})"
 BINDING = "EXISTS (SELECT 1 FROM bindings b WHERE b.scope_id = s.id AND {})"
@@ -95,3 +98,60 @@ async def heads(store: Store, caller: Caller, request: GetReport) -> list[tuple[
     source, where = _reported(caller, request)
     rows = await store.scan(f"SELECT s.body, r.body {source} ORDER BY s.id", *where.values)
     return [(_scope(scope), _revision(head) if head else None) for scope, head in rows]
+
+
+async def transfers(store: Store, caller: Caller, request: ListHandoffs) -> Page[Transfer]:
+    where = Where().visible("scope_id", caller).within("scope_id", [request.scope_id] if request.scope_id else [])
+    order, limit = "created_at, scope_id, revision", given(request.limit)
+    if request.newest_only:
+        where.add("revision = (SELECT head FROM journals j WHERE j.scope_id = t.scope_id)")
+    if request.cursor:
+        where.add(f"({order}) < (?, ?, ?)", *read_cursor("handoffs", request.cursor, int, str, int))
+    sql = (
+        f"SELECT {order}, body FROM transfers t {where} ORDER BY created_at DESC, scope_id DESC, revision DESC LIMIT ?"
+    )
+    rows = await store.scan(sql, *where.values, limit + 1)
+    return page("handoffs", [(row[:3], _transfer(row[3])) for row in rows], limit)
+
+
+async def inbox(store: Store, caller: Caller, limit: int) -> tuple[list[Transfer], list[Transfer]]:
+    """Offers that await the caller, and its own offers that await its answer to a question. Oldest first."""
+    me = caller.agent_id
+
+    async def matching(condition: str, *values: str) -> list[Transfer]:
+        where = Where().add(condition, *values).visible("scope_id", caller)
+        rows = await store.fetch(
+            f"SELECT body FROM transfers {where} ORDER BY created_at LIMIT ?", *where.values, limit
+        )
+        return [_transfer(row[0]) for row in rows]
+
+    not_asked = "coalesce(asked_by, '') <> ?"
+    named = await matching(f"offered_to = ? AND {not_asked}", me, me)
+    open_to_all = await matching(f"offered_to = ? AND sender <> ? AND {not_asked}", ANYONE, me, me)
+    return (named + open_to_all)[:limit], await matching("sender = ? AND asked_by IS NOT NULL", me)
+
+
+async def timeline(store: Store, scope_id: str, cursor: str | None, limit: int) -> Page[Entry | Transfer]:
+    """Work records and revisions, oldest first. A revision comes after the position at which it was committed."""
+    name = f"timeline {scope_id}"
+    position, revision = read_cursor(name, cursor, int, int) if cursor else (0, 0)
+    records = (
+        "SELECT body FROM entries WHERE scope_id = ? AND position > ? AND kind <> 'content' ORDER BY position LIMIT ?"
+    )
+    commits = "SELECT body FROM transfers WHERE scope_id = ? AND revision > ? ORDER BY revision LIMIT ?"
+    rows: list[Entry | Transfer] = [_entry(row[0]) for row in await store.scan(records, scope_id, position, limit + 1)]
+    rows += [_transfer(row[0]) for row in await store.fetch(commits, scope_id, revision, limit + 1)]
+    found = []
+    for row in sorted(
+        rows, key=lambda row: (row.source.position, 0) if isinstance(row, Entry) else (row.position, row.revision)
+    ):
+        position, revision = (row.source.position, revision) if isinstance(row, Entry) else (position, row.revision)
+        found.append(((position, revision), row))
+    return page(name, found, limit)
+
+
+async def latest_steps(store: Store, workflow_id: str, limit: int) -> list[Step]:
+    """Without their results, oldest first."""
+    columns = ", ".join(Step.__struct_fields__[:-1])
+    sql = f"SELECT {columns}, NULL FROM steps WHERE workflow_id = ? AND state = 'done' ORDER BY number DESC LIMIT ?"
+    return [Step(*row) for row in reversed(await store.fetch(sql, workflow_id, limit))]

@@ -10,6 +10,7 @@ from onward.operations.operation import Operation, Reply
 from onward.outside import model
 from onward.rules.handoff import drafting, journal, receipts, reports, revisions
 from onward.rules.handoff.model import Journal, Revision, Source, Transfer
+from onward.rules.handoff.offers import following
 from onward.rules.ledger import Slot
 from onward.wire import handoff as wire
 
@@ -174,7 +175,7 @@ OPERATIONS = [
     ),
     Operation(
         "commit_handoff", "POST /v1/handoff/commit", "Make a prepared handoff the scope's newest revision.",
-        "write", wire.Commit, wire.Committed, revisions.commit, needs=its_evidence,
+        "write", wire.Commit, wire.Committed, following(revisions.commit), needs=its_evidence,
         errors="REVISION_CONFLICT HANDOFF_EVIDENCE_NOT_FOUND INVALID_HANDOFF_GENERATION",
         example=SCOPE | {"handoff": PREPARED},
     ),
@@ -190,14 +191,14 @@ OPERATIONS = [
     ),
     Operation(
         "acknowledge_handoff", "POST /v1/work/handoffs/acknowledge", "Accept or decline a handoff, or ask about it.",
-        "write", wire.Acknowledge, wire.Acknowledgement, receipts.acknowledge, needs=its_revision,
+        "write", wire.Acknowledge, wire.Acknowledgement, following(receipts.acknowledge), needs=its_revision,
         errors=f"ARTIFACT_NOT_FOUND SOURCE_CONFLICT RECEIPT_IDENTITY INVALID_ACCESS_REQUEST {ACCEPTING}",
         example=SCOPE | {"source_id": "receipt-1"} | QUESTION,
     ),
     Operation(
         "record_task_outcome", "POST /v1/work/outcomes/record", "Record how the work ended.",
-        "write", wire.RecordOutcome, wire.WorkReceipt, receipts.record_outcome, needs=its_receipt, status=202,
-        errors=RECORDING, example=SCOPE | {"source_id": "outcome-1", "outcome": OUTCOME},
+        "write", wire.RecordOutcome, wire.WorkReceipt, following(receipts.record_outcome), needs=its_receipt,
+        status=202, errors=RECORDING, example=SCOPE | {"source_id": "outcome-1", "outcome": OUTCOME},
     ),
 ]
 # fmt: on

@@ -134,7 +134,7 @@ OPERATIONS = [
     Operation(
         "create_workflow", "POST /api/v1/workflows", "Start a workflow, held by the caller.",
         "write", wire.CreateWorkflow, views.WorkflowView, lifecycle.create_workflow, needs=lambda _: (DEFAULT_SCOPE,),
-        status=201, replay_lasts=True, errors="UNSUPPORTED_SCHEMA_VERSION SCOPE_NOT_FOUND",
+        status=201, replay_lasts=True, errors="UNSUPPORTED_SCHEMA_VERSION SCOPE_NOT_FOUND SOURCE_NOT_FOUND",
         example={"title": "Compare grants", "objective": CHECKPOINT["objective"], "initial_checkpoint": CHECKPOINT},
     ),
     Operation(

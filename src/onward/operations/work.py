@@ -127,7 +127,7 @@ OPERATIONS = [
     Operation(
         "submit_work", "POST /api/v1/work/submit", "Queue fresh work. A name that exists is returned as it is.",
         "write", wire.SubmitWork, WorkflowView, holding.submit_work, needs=lambda _: (DEFAULT_SCOPE,), example=NAMED,
-        errors="WORKFLOW_PRUNED SCOPE_NOT_FOUND",
+        errors="WORKFLOW_PRUNED SCOPE_NOT_FOUND SOURCE_NOT_FOUND",
     ),
     Operation(
         "take_work", "POST /api/v1/work/take", "Wait for, claim and resume the best waiting work that has these tags.",

@@ -74,6 +74,7 @@ class GetInbox(Struct, kw_only=True):
 
 class ListHandoffs(Paging, kw_only=True):
     scope_id: ScopeId | None = None
+    newest_only: bool = False  # one for each scope
 
 
 class GetScopeContinuity(Paging, kw_only=True):
@@ -117,6 +118,10 @@ class HandoffView(Struct, kw_only=True):
     differs_from_boundary: bool
     content: Content
     fingerprint: list[Probe]
+
+    @property
+    def awaits_answer(self) -> bool:
+        return self.offer is not None and self.offer.state == "open" and self.answer is None
 
 
 class Inbox(Struct):

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from onward.wire.base import MAX_INT64, Id, Object, Paging, ScopeId
+from onward.wire.handoff import CheckStatus, Name
 
 Status = Literal["active", "suspected_failed", "recoverable", "claimed", "completed", "cancelled", "dead_letter"]
 Priority = Literal["critical", "high", "normal", "low"]
@@ -71,6 +72,7 @@ class WorkflowOptions(Struct, kw_only=True):
     tags: Tags = ()
     metadata: Object = {}
     scope_id: ScopeId | None = None
+    contract_id: Name | None = None  # the `source_id` of a work contract in that scope
 
 
 class CreateWorkflow(WorkflowOptions, kw_only=True):
@@ -118,12 +120,22 @@ class Heartbeat(AsHolder, kw_only=True):
     note: Remark | None = None
 
 
-class Fail(AsHolder, kw_only=True):
+class CheckReport(Struct):
+    name: Title
+    status: CheckStatus
+    details: Description | None = None
+
+
+class Ending(AsHolder, kw_only=True):
+    checks: Annotated[list[CheckReport], Meta(max_length=64)] = []  # they go into the outcome of a handoff
+
+
+class Fail(Ending, kw_only=True):
     reason: Annotated[str, Meta(min_length=1, max_length=2000)]
     details: Object = {}
 
 
-class Complete(AsHolder, kw_only=True):
+class Complete(Ending, kw_only=True):
     final_checkpoint_version: Annotated[int, Meta(ge=1)]
     summary: Summary | None = None
 

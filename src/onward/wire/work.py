@@ -11,6 +11,7 @@ from onward.wire.recovery import (
     AsHolder,
     ContentType,
     Description,
+    Ending,
     Objective,
     OnWorkflow,
     Remark,
@@ -95,7 +96,7 @@ class PauseWork(AsHolder, kw_only=True):
             raise ValueError("`until` is too far away; leave it out to pause until someone wakes the work")
 
 
-class CompleteWork(AsHolder, kw_only=True):
+class CompleteWork(Ending, kw_only=True):
     summary: Summary | None = None
 
 

@@ -69,6 +69,7 @@ class Revision(Row):
     created_at: int
     content: Content
     fingerprint: list[Probe] = []
+    from_record: int = 0  # this many of its first statements only repeat a workflow's record
 
     def key(self) -> Key:
         return (self.scope_id, self.revision)

@@ -53,7 +53,7 @@ def acknowledge(ledger: Ledger, request: Acknowledge, verdicts: list[Verdict] | 
     if request.revision and not earlier:  # a receipt sent again changes nothing
         transfer = ledger.require(Transfer, journal.scope_id, request.revision.revision)
         if accepts:
-            require_acceptable(journal, transfer, me)
+            require_say(journal, transfer, me)
     record = Receipt(
         receiver=request.receiver,
         status=request.status,
@@ -98,15 +98,15 @@ def require_head(journal: Journal, revision: int) -> None:
         raise Refusal("HANDOFF_SUPERSEDED", message, current_revision=to_builtins(head_of(journal)))
 
 
-def require_acceptable(journal: Journal, transfer: Transfer, agent_id: str) -> None:
+def require_say(journal: Journal, transfer: Transfer, agent_id: str) -> None:
     require_head(journal, transfer.revision)
     if transfer.acceptance and (holder := transfer.acceptance.agent_id) != agent_id:
-        message = f"Not accepted: {holder!r} has accepted this handoff already. Look for other work."
+        message = f"Nothing was saved: {holder!r} has accepted this handoff already. Look for other work."
         raise Refusal("HANDOFF_ALREADY_ACCEPTED", message, holder=holder)
     if transfer.offer:
         require_open(transfer)
         if not has_a_say(transfer, agent_id):
-            message = f"Not accepted: this work is reserved for {transfer.offer.to!r}. Look for other work."
+            message = f"Nothing was saved: this work is reserved for {transfer.offer.to!r}. Look for other work."
             raise Refusal("WORKFLOW_HELD", message, reason="reserved", agent_ids=[transfer.offer.to])
 
 

@@ -7,6 +7,7 @@ line breaks and control characters are escaped, so no text can close its fence o
 import re
 from typing import NamedTuple
 
+from onward.rules.handoff.views import contract_of, handoff_lines
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.context import CARRY_ON, artifacts_of, context_of, notes_of, want_context
 from onward.rules.recovery.events import mask
@@ -56,10 +57,15 @@ def sections_of(ledger: Ledger, workflow: Workflow, latest_steps: list[str]) -> 
         for each in artifacts_of(ledger, workflow)
     ]
     name = workflow.name or description.title
+    contract, (handed, omissions) = contract_of(ledger, workflow), handoff_lines(ledger, workflow)
     return [
         Section("Objective", [objective] if name == objective else [objective, f"Name: {name}"]),
         Section("In doubt", doubts, "These may or may not have happened. Check each; never just repeat or skip it."),
         Section("Next action", [next_action] if next_action and next_action != CARRY_ON else []),
+        Section("Done when", contract.completion_criteria if contract else []),
+        Section("Out of scope", contract.exclusions if contract else []),
+        Section("Handoff", handed),
+        Section("Left out of the handoff", omissions),
         Section("Remaining", remaining),
         Section("Decisions", decisions, newest_matter=True),
         Section("Dead ends", dead_ends, newest_matter=True),

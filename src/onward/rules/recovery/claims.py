@@ -4,6 +4,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from onward.errors import Refusal
+from onward.rules.handoff import closing
 from onward.rules.keys import hash_secret
 from onward.rules.ledger import Ledger, Measure
 from onward.rules.recovery.activity import tally
@@ -59,6 +60,8 @@ def require_no_hold(ledger: Ledger, workflow: Workflow) -> None:
     if hold is None or ledger.caller.agent_id in hold.agent_ids:
         return
     remedy = f"run: onward wake {workflow.id}"
+    if hold.reason == "reserved" and not hold.agent_ids:
+        remedy = f"run: onward handoff accept {workflow.id}"
     if hold.reason == "in_doubt" and workflow.doubts:
         remedy = f"run this with --done or --retry: {resolve_command(workflow, workflow.doubts[0].name)}"
     until = f" until {stamp(hold.until)}" if hold.until else ""
@@ -77,6 +80,8 @@ def grant(
 ) -> tuple[Claim, str]:
     """Give the caller the next generation's lease, and return it with its token."""
     assert workflow.lease is None
+    if workflow.handoff:
+        closing.on_grant(ledger, workflow)
     token, now, agent_id = ledger.new_secret("lease_"), ledger.now, ledger.caller.agent_id
     claim = workflow.claim = Claim(
         ledger.new_id(),

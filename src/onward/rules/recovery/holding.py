@@ -161,7 +161,7 @@ def complete_work(ledger: Ledger, request: CompleteWork, latest_steps: list[str]
         context_summary=request.summary or body.context_summary or f"Completed with {workflow.step_count} steps.",
     )
     append_checkpoint(ledger, workflow, final)
-    return finish(ledger, workflow, request.summary)
+    return finish(ledger, workflow, request.summary, request.checks)
 
 
 def named(ledger: Ledger, name: str, scope_id: str | None) -> Workflow | None:

@@ -2,7 +2,11 @@
 
 from typing import Any
 
+from msgspec import to_builtins
+
 from onward.errors import Refusal
+from onward.rules.handoff import closing
+from onward.rules.handoff.views import contract_entry
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.activity import tally
 from onward.rules.recovery.authority import held
@@ -15,7 +19,17 @@ from onward.rules.recovery.transitions import end_claim, let_go, lose, make_reco
 from onward.rules.recovery.views import workflow_view
 from onward.rules.scopes import chosen_scope
 from onward.wire.base import given, stamp, stamp_or_none
-from onward.wire.recovery import Cancel, Complete, CreateWorkflow, Fail, Heartbeat, OnWorkflow, Reopen, WorkflowOptions
+from onward.wire.recovery import (
+    Cancel,
+    CheckReport,
+    Complete,
+    CreateWorkflow,
+    Fail,
+    Heartbeat,
+    OnWorkflow,
+    Reopen,
+    WorkflowOptions,
+)
 from onward.wire.views import HeartbeatView, WorkflowView
 
 NEXT_STATUSES = {
@@ -58,7 +72,9 @@ def new_workflow(ledger: Ledger, options: WorkflowOptions, title: str, objective
         priority=options.priority,
         failure_policy=options.failure_policy,
         tags=options.tags,
+        contract_id=options.contract_id,
     )
+    contract_entry(ledger, workflow)  # refuses one that is not there
     restart_heartbeat(ledger.put(workflow), ledger.now)
     ledger.put(Description(workflow.id, title, objective, options.metadata))
     for tag in dict.fromkeys(options.tags):
@@ -84,10 +100,11 @@ def heartbeat(ledger: Ledger, request: Heartbeat) -> HeartbeatView:
 def fail(ledger: Ledger, request: Fail) -> WorkflowView:
     workflow = held(ledger, request.workflow_id, request.lease_token)
     workflow.failed_at = ledger.now
-    metadata = {"reason": request.reason, "details": request.details}
+    metadata = {"reason": request.reason, "details": request.details} | _shown(request.checks)
     emit(
         ledger, workflow, "explicit_failure_reported", metadata, actor=ledger.caller.agent_id, version=workflow.version
     )
+    closing.report_outcome(ledger, workflow, "failed", request.reason, request.checks)
     lose(ledger, workflow, "explicit_failure", end_claim(ledger, workflow, "released", "agent_reported_failure"))
     return workflow_view(ledger, workflow)
 
@@ -108,10 +125,10 @@ def complete(ledger: Ledger, request: Complete) -> WorkflowView:
             current_checkpoint_version=workflow.version,
             your_final_checkpoint_version=request.final_checkpoint_version,
         )
-    return finish(ledger, workflow, request.summary)
+    return finish(ledger, workflow, request.summary, request.checks)
 
 
-def finish(ledger: Ledger, workflow: Workflow, summary: str | None) -> WorkflowView:
+def finish(ledger: Ledger, workflow: Workflow, summary: str | None, checks: list[CheckReport]) -> WorkflowView:
     checkpoint = latest_checkpoint(ledger, workflow)
     assert checkpoint is not None
     unmet: list[dict[str, Any]] = []
@@ -130,13 +147,21 @@ def finish(ledger: Ledger, workflow: Workflow, summary: str | None) -> WorkflowV
     if unmet:
         advice = " ".join(requirement["description"] for requirement in unmet)
         raise Refusal("COMPLETION_REQUIREMENTS_NOT_MET", f"Not completed. {advice}", unmet_requirements=unmet)
+    closing.report_outcome(ledger, workflow, "succeeded", summary or "The work is complete.", checks)
     end_claim(ledger, workflow, "completed", "workflow_completed")
     workflow.status, workflow.completed_at = "completed", ledger.now
     tally(ledger, workflow, "completed")
     emit_as_holder(
-        ledger, workflow, "workflow_completed", {"summary": summary, "recovery_count": workflow.recovery_count}
+        ledger,
+        workflow,
+        "workflow_completed",
+        {"summary": summary, "recovery_count": workflow.recovery_count} | _shown(checks),
     )
     return workflow_view(ledger, workflow)
+
+
+def _shown(checks: list[CheckReport]) -> dict[str, Any]:
+    return {"checks": to_builtins(checks)} if checks else {}
 
 
 def cancel(ledger: Ledger, request: Cancel) -> WorkflowView:
@@ -147,6 +172,7 @@ def cancel(ledger: Ledger, request: Cancel) -> WorkflowView:
         raise _cannot_become(workflow, "cancelled", request.reason)
     if workflow.status != "cancelled":
         workflow = changing(ledger, workflow)
+        closing.on_cancel(ledger, workflow)
         end_claim(ledger, workflow, "released", "workflow_cancelled")
         let_go(workflow)
         workflow.status, workflow.hold = "cancelled", None

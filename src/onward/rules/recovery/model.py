@@ -43,6 +43,16 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     covers: "Hold | None" = None  # in force again once this one is lifted
 
 
+class HandedOff(Struct, frozen=True, omit_defaults=True):
+    """The latest handoff. The rest is in the scope that holds the workflow's handoffs."""
+
+    scope_id: str
+    revision: int
+    is_open: bool = False
+    receiver: str | None = None  # who accepted it, until the work is someone else's
+    receipt_id: str | None = None
+
+
 class Doubt(Struct, frozen=True, omit_defaults=True):
     """An effect's intent, until its result is known."""
 
@@ -97,6 +107,8 @@ class Workflow(Row, kw_only=True):
     claim: Claim | None = None  # the latest, active or not
     hold: Hold | None = None
     doubts: tuple[Doubt, ...] = ()
+    handoff: HandedOff | None = None
+    contract_id: str | None = None
 
     heartbeat_at: int = 0
     silent_at: int = 0  # when silence next changes the status: to suspicion, or from suspicion to loss

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from onward.rules.handoff import closing
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.activity import tally
 from onward.rules.recovery.context import rescore
@@ -61,6 +62,9 @@ def lose(ledger: Ledger, workflow: Workflow, trigger: str, ended: Claim | None) 
     """
     tally(ledger, workflow, "lost")
     by_clock = trigger != "explicit_failure"
+    if by_clock:
+        summary = f"The receiver was lost ({trigger.replace('_', ' ')}), so how far it got is unknown."
+        closing.report_outcome(ledger, workflow, "unknown", summary, author=closing.ONWARD)
     spends = not (workflow.name and workflow.progressed)
     if spends and ended and not ended.resumed:
         workflow.spent += 1
@@ -114,6 +118,7 @@ def make_recoverable(
 
 def lift_hold(ledger: Ledger, workflow: Workflow, *, by_clock: bool = False) -> None:
     if workflow.hold:
+        closing.end_offer(ledger, workflow, "expired" if by_clock else "withdrawn")
         actor = None if by_clock else ledger.caller.agent_id
         emit(ledger, workflow, "hold_lifted", {"hold": workflow.hold.reason}, actor=actor, by_clock=by_clock)
         workflow.hold = workflow.hold.covers
