@@ -34,7 +34,7 @@ HARM = [
     (f"DELETE FROM checkpoints WHERE {MINE}", "{billing}: its checkpoints are not those that its events record"),
     (f"UPDATE checkpoints SET body = '[' WHERE {MINE}", "checkpoints row {billing} 1: it cannot be read"),
     ("UPDATE files SET content = (SELECT chain FROM events LIMIT 1)", "its content does not match its digest"),
-    ("DELETE FROM files", "workflow {billing}: its file 'invoice.bin'"),
+    ("DELETE FROM files", "{billing} invoice.bin 1: it refers to file 40aff2e9"),
     ("DELETE FROM steps WHERE name = 'add up'", "{billing}: recorded steps: 2 stored, 3 expected"),
     ("UPDATE steps SET result = NULL WHERE name = 'add up'", "{billing}: the result of step 'add up' is missing"),
     ("UPDATE steps SET state = 'done' WHERE name = 'charge bob'", "{billing}: step 'charge bob' is done, and its list"),
@@ -60,7 +60,7 @@ HARM = [
     ("DELETE FROM workflow_tags WHERE tag = 'money'", "in workflow_tags is missing"),
     ("INSERT INTO key_owners VALUES ('hash', 'ada')", "key_owners row hash: it should not be there"),
     ("DELETE FROM counters WHERE name = 'completed'", "its counter 'completed' is off by -1"),
-    ("DELETE FROM scopes", "{billing}: its scope"),
+    ("DELETE FROM scopes", "{billing}: it refers to scope"),
 ]
 
 
@@ -131,7 +131,7 @@ def test_damaged_pages_are_reported_and_never_backed_up(history, server, databas
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["verify", "backup"])
+@pytest.mark.parametrize("command", ["verify", "backup", "prune"])
 def test_a_mistyped_target_is_not_taken_for_an_empty_database(command, database, database_kind, tmp_path):
     arguments = {"backup": [tmp_path / "backup"], "prune": ["--older-than", "1d"]}.get(command, [])
 

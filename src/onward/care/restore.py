@@ -12,7 +12,7 @@ from onward.care.walking import count_rows, walk
 from onward.engine.committer import ONWARD
 from onward.engine.loading import load
 from onward.errors import Error
-from onward.rules.ledger import Batch, Ledger, Missing
+from onward.rules.ledger import Batch, Gone, Ledger, Missing
 from onward.rules.recovery.context import want_context
 from onward.rules.recovery.model import Workflow
 from onward.rules.recovery.review import hold_for_review
@@ -77,7 +77,7 @@ async def _hold_unfinished(transaction: Transaction, settings: Settings, taken_a
                 try:
                     workflows = [msgspec.json.decode(body, type=Workflow) for body in bodies]
                     await _review(transaction, batch, workflows, taken_at)
-                except (msgspec.DecodeError, AssertionError) as error:
+                except (msgspec.DecodeError, Gone) as error:
                     raise Error(
                         f"Nothing was restored: the database was damaged before this backup ({error}). Use an earlier "
                         "one, or restore with --no-hold, start no server, and run `onward verify` to find the damage."

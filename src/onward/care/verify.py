@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
+from copy import copy
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
 from onward.care import Advance, Progress, existing_store
-from onward.care.dossier import PARTS, Dossier
-from onward.care.ownership import OWNERS, implied_by
-from onward.care.walking import count_rows, marks, walk
+from onward.care.dossier import Dossier, JournalDossier, WorkflowDossier
+from onward.care.ownership import OWNERS, implied_by, needed_by
+from onward.care.walking import count_rows, walk
+from onward.rules.handoff.model import Journal
 from onward.rules.ledger import Key, Row
-from onward.rules.recovery.model import Artifact, Event, File, Name, Workflow
+from onward.rules.recovery.model import Event, File, Name, Workflow
 from onward.rules.scopes import Scope
 from onward.settings import Settings
 from onward.store import tables
@@ -57,14 +60,17 @@ class Audit:
         self._counts: Counter[tuple[str, str]] = Counter()  # what rows add, less what the counters hold
 
     async def run(self) -> None:
-        after: Key = ()
-        async for workflows in self._rows(Workflow):
-            if workflows:
-                await self._check_workflows(workflows, after, workflows[-1].key())
-                after = workflows[-1].key()
-        await self._check_workflows([], after, ())  # parts beyond the last workflow belong to none
+        covered: set[type[Row]] = set()
+        for opened in (WorkflowDossier, JournalDossier):
+            covered |= {opened.kind, *opened.parts}
+            after: Key = ()
+            async for owners in self._rows(opened.kind):
+                if owners:
+                    await self._check_parts(opened, owners, after, owners[-1].key())
+                    after = owners[-1].key()
+            await self._check_parts(opened, [], after, ())
         for kind in TABLES:
-            if kind not in (Workflow, *PARTS):
+            if kind not in covered:
                 async for rows in self._rows(kind):
                     await self._check_others(kind, rows)
         for (scope_id, name), missing in self._counts.items():
@@ -83,6 +89,7 @@ class Audit:
                 for scope_id, name, amount in row.counts():
                     self._counts[scope_id, name] += amount
             await self._check_implied(rows)
+            await self._check_needed(rows)
             yield rows
             self._report.rows[table.name] += len(records)
             self._advance(len(records))
@@ -114,34 +121,34 @@ class Audit:
                     state = "wrong" if row.key() in stored else "missing"
                     self._fault(owner, f"its row {row.key()} in {table.name} is {state}")
 
-    async def _check_workflows(self, workflows: list[Workflow], after: Key, through: Key) -> None:
-        dossiers = {workflow.id: Dossier(workflow) for workflow in workflows}
-        for kind in PARTS:
+    async def _check_needed(self, rows: list[Row]) -> None:
+        needs: dict[type[Row], list[tuple[Row, Key]]] = defaultdict(list)
+        for row in rows:
+            for kind, key in needed_by(row):
+                needs[kind].append((row, key))
+        for kind, pairs in needs.items():
+            found = set(map(tuple, await self._reader.select(_keys_of(kind), list({key for _, key in pairs}))))
+            for row, key in pairs:
+                if key not in found:
+                    self._fault(row, f"it refers to {_subject(TABLES[kind], key)}, which is gone")
+
+    async def _check_parts(self, opened: type[Dossier], owners: list[Row], after: Key, through: Key) -> None:
+        """Every part whose owner's key lies in this range, which holds exactly these owners."""
+        dossiers = {owner.key(): opened(owner) for owner in owners}
+        for kind in opened.parts:
             stray = None
             async for rows in self._rows(kind, after, through):
                 for row in rows:
-                    workflow_id = row.workflow_id if kind is Event else row.key()[0]
-                    if dossier := dossiers.get(workflow_id):
+                    key = (row.workflow_id,) if kind is Event else row.key()[:1]
+                    if dossier := dossiers.get(key):
                         if problem := dossier.add(row):
-                            self._fault(dossier.workflow, problem)
-                    elif workflow_id != stray:
-                        stray = workflow_id
-                        self._report.add(f"workflow {stray}", f"it is gone, but has rows in {TABLES[kind].name}")
-                if kind is Artifact:
-                    await self._check_attachments(rows)
-        scopes = await self._existing(Scope, [workflow.scope_id for workflow in workflows])
+                            self._fault(dossier.owner, problem)
+                    elif key != stray:
+                        stray, subject = key, _subject(TABLES[opened.kind], key)
+                        self._report.add(subject, f"it is gone, but has rows in {TABLES[kind].name}")
         for dossier in dossiers.values():
             for problem in dossier.problems():
-                self._fault(dossier.workflow, problem)
-            if dossier.workflow.scope_id not in scopes:
-                self._fault(dossier.workflow, f"its scope {dossier.workflow.scope_id} is gone")
-
-    async def _check_attachments(self, artifacts: list[Artifact]) -> None:
-        attached = [artifact.view for artifact in artifacts if artifact.attached]
-        files = await self._existing(File, [view.sha256 for view in attached])
-        for view in attached:
-            if view.sha256 not in files:
-                self._report.add(f"workflow {view.workflow_id}", f"its file {view.name!r} ({view.sha256}) is gone")
+                self._fault(dossier.owner, problem)
 
     async def _check_others(self, kind: type[Row], rows: list[Any]) -> None:
         if kind in OWNERS and rows:
@@ -171,15 +178,20 @@ class Audit:
             found[row.key()] = row
         return found
 
-    async def _existing(self, kind: type[Row], keys: list[Any]) -> set[Any]:
-        table, keys = TABLES[kind], list(set(keys))
-        sql = f"SELECT {table.key[0]} FROM {table.name} WHERE {table.key[0]} IN ({marks(keys)})"
-        return {key for (key,) in await self._reader.fetch(sql, *keys)} if keys else set()
-
     def _fault(self, row: Row, message: str) -> None:
         self._report.add(_subject(TABLES[type(row)], row.key()), message)
 
 
+@cache
+def _keys_of(kind: type[Row]) -> Table:
+    """The table, selecting only its key: a row that need merely exist may be a large file."""
+    table = copy(TABLES[kind])
+    table.selected = ", ".join(table.key)
+    return table
+
+
 def _subject(table: Table, key: Sequence[Any]) -> str:
-    label = {Workflow: "workflow", Scope: "scope", File: "file"}.get(table.kind, f"{table.name} row")
+    label = {Workflow: "workflow", Scope: "scope", Journal: "journal of scope", File: "file"}.get(
+        table.kind, f"{table.name} row"
+    )
     return f"{label} {' '.join(part.hex() if isinstance(part, bytes) else str(part) for part in key)}"

@@ -17,6 +17,7 @@ COMMANDS = {
     "keys": "keys:keys",
     "list": "listing:list_work",
     "note": "step:note",
+    "prune": "care:prune",
     "reopen": "repair:reopen",
     "resolve": "repair:resolve",
     "restore": "care:restore",

@@ -1,5 +1,6 @@
 """`onward verify`, `backup`, `restore` and `prune`"""
 
+import re
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from onward.cli.database import database_option
 from onward.cli.output import echo_json, json_option, printable
 
 T = TypeVar("T")
+UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @click.command()
@@ -77,6 +79,40 @@ def restore(file: Path, no_hold: bool, database: str | None, as_json: bool) -> N
         said.append(f"Unfinished and on hold: {done.on_hold:,}. Check what each did since, then: onward wake NAME")
     if not no_hold:
         said.append("Keys that were revoked since then work again. Check them with: onward keys list")
+    _tell(done, as_json, *said)
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str) -> int:
+    if match := re.fullmatch(r"([0-9]{1,9})([smhdw])", text.strip()):
+        return int(match[1]) * UNIT_SECONDS[match[2]]
+    raise click.BadParameter("Give a whole number and a unit: s, m (minutes), h, d or w. For example: 30d")
+
+
+@click.command()
+@click.option("--older-than", "seconds", metavar="AGE", required=True, callback=_seconds, help="Such as 12h or 30d.")
+@click.option("--yes", is_flag=True, help="Remove them for good. Without this, nothing is removed.")
+@database_option
+@json_option
+def prune(seconds: int, yes: bool, database: str | None, as_json: bool) -> None:
+    """Preview, or with --yes remove, old finished work and unused files.
+
+    Work goes if it was completed or cancelled more than AGE ago. Its name stays taken. Servers may keep running.
+    """
+    from onward.care.prune import prune
+
+    done = _run(prune, database, seconds, remove=yes)
+    said = [
+        f"{'Removed' if yes else 'Would remove'} {_count(done.workflows, 'workflow')} that ended before "
+        f"{done.ended_before[:19]}Z, and {_count(done.files, 'file')} ({_size(done.file_bytes)})."
+    ]
+    if not yes:
+        said += [f"  {example}" for example in done.examples]
+        if unlisted := done.workflows - len(done.examples):
+            said.append(f"  ... and {unlisted:,} more")
+    if done.kept_for_handoffs:
+        said.append(f"Kept for a live handoff: {_count(done.kept_for_handoffs, 'workflow')}.")
+    if not yes and (done.workflows or done.files):
+        said.append("Nothing was removed. To remove them for good, run this again with --yes.")
     _tell(done, as_json, *said)
 
 

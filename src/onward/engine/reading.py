@@ -9,7 +9,8 @@ import msgspec
 from onward.engine.committer import Committer
 from onward.engine.loading import load
 from onward.errors import Refusal
-from onward.rules.ledger import Caller, Ledger, Missing, Origin, Row, Slot
+from onward.rules.ledger import Caller, Gone, Ledger, Missing, Origin, Row, Slot
+from onward.store.base import Unavailable
 from onward.wire.base import MAX_INT64, Page
 
 T = TypeVar("T")
@@ -36,6 +37,8 @@ async def read(
             answer = rule(ledger)
         except Missing as more:
             missing = more
+        except Gone as gone:
+            raise Unavailable("Work was pruned while it was being read; if this repeats, run `onward verify`") from gone
         except Refusal:
             if not batch.changed:
                 raise

@@ -75,6 +75,10 @@ class Missing(Exception):
         self.slots, self.prefixes = slots, prefixes
 
 
+class Gone(LookupError):
+    """Under a lock, this is damage. A read holds no lock, so a prune may have come between two of its queries."""
+
+
 class Batch:
     """The rows that a batch of commands shares, and what those commands have done to them so far."""
 
@@ -115,7 +119,8 @@ class Ledger:
 
     def require(self, kind: type[R], *key: Any) -> R:
         row = self.get(kind, *key)
-        assert row is not None, f"{kind.__name__} {key} is referred to but not stored"
+        if row is None:
+            raise Gone(f"{kind.__name__} {key} is referred to but not stored")
         return row
 
     def want(self, slots: Iterable[Slot] = (), prefixes: Iterable[Slot] = ()) -> None:

@@ -45,6 +45,8 @@ WORKFLOW_COLUMNS = (
 ADD_UP = "ON CONFLICT (scope_id, name, shard) DO UPDATE SET value = counters.value + excluded.value"
 ADD_UP_ACTIVITY = "ON CONFLICT (slot, scope_id, name, shard) DO UPDATE SET value = activity.value + excluded.value"
 OVERWRITE = "ON CONFLICT (scope_id, collection, name) DO UPDATE SET value = excluded.value"
+# The lock keeps a prune from removing a file that is being attached again.
+KEEP_AND_LOCK = "ON CONFLICT (sha256) DO UPDATE SET sha256 = excluded.sha256 WHERE false"
 
 TABLES = {
     table.kind: table
@@ -69,7 +71,7 @@ TABLES = {
         Table("checkpoints", recovery.Checkpoint, "workflow_id version", document=""),
         Table("events", recovery.Event, "position"),
         Table("artifacts", recovery.Artifact, "workflow_id name version", document="id number storage_key"),
-        Table("files", recovery.File, "sha256", on_conflict="ON CONFLICT DO NOTHING"),
+        Table("files", recovery.File, "sha256", on_conflict=KEEP_AND_LOCK),
         Table("steps", recovery.Step, "workflow_id name"),
         Table("notes", recovery.Note, "workflow_id digest", document=""),
         Table("scope_creations", handoff.ScopeCreation, "namespace idempotency_key"),

@@ -68,7 +68,7 @@ def attach_file(ledger: Ledger, request: AttachFile, digest: str) -> ArtifactVie
     )
     checked = Checked(None, len(request.content), None)
     artifact = _after_check(ledger, _new_artifact(ledger, workflow, registration), checked)
-    ledger.append(File(digest, request.content))
+    ledger.put(File(digest, request.content))
     _store(ledger, workflow, artifact, attached=True)
     note_progress(workflow, ledger.now)
     return artifact
