@@ -14,6 +14,7 @@ COMMANDS = {
     "backup": "care:backup",
     "brief": "show:brief",
     "cancel": "repair:cancel",
+    "demo": "demo:demo",
     "keys": "keys:keys",
     "list": "listing:list_work",
     "note": "step:note",
