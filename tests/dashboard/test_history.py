@@ -18,7 +18,7 @@ def test_a_timeline_gives_each_holder_a_turn_with_its_steps_and_its_ending(serve
     has(first, agent_id="ada", ending="lease_expired")
     has(second, agent_id="bob", ending="completed")
     assert [[run["name"] for run in turn["steps"]] for turn in (first, second)] == [["list", "add up"], ["send"]]
-    assert seconds_between(first["ended_at"], second["began_at"]) == 5
+    assert seconds_between(first["ended_at"], second["began_at"]) == 36
 
 
 def test_a_silent_creators_turn_ends_at_its_last_heartbeat(server, ada):

@@ -27,6 +27,7 @@ COMMANDS = {
     "show": "show:show",
     "step": "step:step",
     "submit": "submit:submit",
+    "ui": "ui:ui",
     "verify": "care:verify",
     "wake": "repair:wake",
     "watch": "watch:watch",

@@ -36,7 +36,7 @@ async def _run(settings: Settings, listener: socket, workers: int) -> None:
     # Migrate before any worker starts, so that a wrong database is reported once.
     async with open_service(settings, embedded=True) as service:
         key_file = await mint_first_key(service)
-    stop, url = _stop_on_signal(), url_of(listener)
+    stop, url = stop_on_signal(), url_of(listener)
     log.info("Onward %s is serving %s from %s", __version__, url, service.store.description)
     log.info("API docs: %s/docs  Guide for agents: %s/skill.md", url, url)
     if settings.demo_mode:
@@ -50,7 +50,7 @@ async def _run(settings: Settings, listener: socket, workers: int) -> None:
         await _supervise(settings, listener, stop, workers)
 
 
-def _stop_on_signal() -> asyncio.Event:
+def stop_on_signal() -> asyncio.Event:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -87,7 +87,7 @@ async def _supervise(settings: Settings, listener: socket, stop: asyncio.Event, 
 
 def _work(settings: Settings, listener: socket) -> None:
     async def serve_while_supervised() -> None:
-        stop, supervisor = _stop_on_signal(), multiprocessing.parent_process()
+        stop, supervisor = stop_on_signal(), multiprocessing.parent_process()
         assert supervisor is not None
         loop = asyncio.get_running_loop()
 

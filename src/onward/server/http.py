@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from starlette.middleware.cors import CORSMiddleware
@@ -17,7 +17,6 @@ from onward.operations.call import Call, check_permission, refusal_reply
 from onward.operations.operation import Operation, Reply
 from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import Service
-from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
 from onward.server.gate import Gate, api_key_in, unauthenticated
 from onward.server.metrics import Metrics
@@ -103,9 +102,17 @@ class Exchange:
 
 
 class Http:
-    def __init__(self, service: Service, gate: Gate, metrics: Metrics, pages: Sequence[Route], link: ASGIApp) -> None:
+    def __init__(
+        self,
+        service: Service,
+        gate: Gate,
+        metrics: Metrics,
+        operations: Iterable[Operation],
+        pages: Sequence[Route],
+        link: ASGIApp,
+    ) -> None:
         self._service, self._settings, self._gate, self._metrics = service, service.settings, gate, metrics
-        self._pages, self._link, self._router = pages, link, Router(OPERATIONS.values())
+        self._pages, self._link, self._router = pages, link, Router(operations)
         self._hardening = [*HARDENING, HSTS] if self._settings.environment == "production" else HARDENING
         self._app: ASGIApp = self._serve
         if self._settings.cors_origins:
@@ -136,7 +143,7 @@ class Http:
             self._gate.refuse_foreign(exchange.headers)
             methods, path_values = self._router.match(scope["raw_path"].decode("latin-1"))
             operation, allowed = methods.get(scope["method"]), set(methods)
-            if operation is None:
+            if operation is None or (operation.path == "/" and b"text/html" in exchange.headers.get(b"accept", b"")):
                 for page in self._pages:
                     match, found = page.matches(scope)
                     if match is Match.FULL:

@@ -10,10 +10,15 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.websockets import WebSocketClose
 
 from onward.engine.committer import Clock
 from onward.errors import Error
 from onward.operations.service import Service, open_service
+from onward.operations.table import OPERATIONS
+from onward.rules.ledger import Caller
+from onward.server.dashboard.access import Access
+from onward.server.dashboard.app import Dashboard
 from onward.server.docs import documentation_pages
 from onward.server.gate import Gate
 from onward.server.http import Http
@@ -69,25 +74,50 @@ async def serving(
                 return Response(metrics.render(), media_type=CONTENT_TYPE)
 
             pages = [Route("/metrics", show_metrics), *documentation_pages(settings)]
-            config = uvicorn.Config(
-                Http(service, gate, metrics, pages, links),
-                http="httptools",
-                ws="websockets-sansio",
-                ws_max_size=MAX_FRAME_BYTES,
-                ws_per_message_deflate=False,
-                ws_ping_timeout=None,  # a holder too busy to answer a ping is slow, not dead; its lease decides
-                lifespan="off",
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                timeout_keep_alive=75,
-                timeout_graceful_shutdown=SHUTDOWN_SECONDS,
-            )
-            server, url = Uvicorn(config), url_of(listener)
-            running = asyncio.create_task(server.serve([listener]))
-            try:
-                yield Server(url, service)
-            finally:
-                links.stopping = server.should_exit = True
-                service.wakeups.close()
-                await running
+            pages += Dashboard(service, gate, Access(service)).routes()
+            async with _running(Http(service, gate, metrics, OPERATIONS.values(), pages, links), listener):
+                try:
+                    yield Server(url_of(listener), service)
+                finally:
+                    links.stopping = True
+                    service.wakeups.close()
+
+
+@asynccontextmanager
+async def serving_dashboard(settings: Settings, owner: Caller) -> AsyncIterator[str]:
+    """Serve the dashboard alone, and yield a link that signs `owner` in.
+
+    It is embedded: agents cannot reach it, so it must not judge whether they are alive.
+    """
+    with listen(settings) as listener:
+        async with open_service(settings, embedded=True) as service:
+            metrics, access = Metrics(), Access(service, owner)
+            gate = Gate(service, metrics)
+            pages = Dashboard(service, gate, access).routes()
+            async with _running(Http(service, gate, metrics, (), pages, WebSocketClose()), listener):
+                yield f"{url_of(listener)}/ui/enter?link={await access.issue('link', access.owner_hash)}"
+
+
+@asynccontextmanager
+async def _running(app: Http, listener: socket.socket) -> AsyncIterator[None]:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="websockets-sansio",
+        ws_max_size=MAX_FRAME_BYTES,
+        ws_per_message_deflate=False,
+        ws_ping_timeout=None,  # a holder too busy to answer a ping is slow, not dead; its lease decides
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    server = Uvicorn(config)
+    running = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await running

@@ -53,7 +53,7 @@ OUTAGES = (
 )
 # libpq options that hosting providers put in their URLs, which asyncpg would send to the server as settings.
 LIBPQ_ONLY = ("channel_binding", "connect_timeout", "gssencmode", "pgbouncer", "supa")
-TABLE_NAMES = "|".join(["migrations", *(table.name for table in TABLES.values())])
+TABLE_NAMES = "|".join(["migrations", "sign_ins", *(table.name for table in TABLES.values())])
 
 APPEND_ONLY = r"""
 CREATE OR REPLACE FUNCTION append_only() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.json import Decoder, encode
 from msgspec.structs import astuple
 
-from onward.rules import keys, liveness, records, replays, scopes, sign_ins
+from onward.rules import keys, liveness, records, replays, scopes
 from onward.rules.handoff import model as handoff
 from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery import model as recovery
@@ -60,7 +60,6 @@ TABLES = {
         Table("ancestry", scopes.Ancestry, "ancestor_id scope_id"),
         Table("agents", keys.Agent, "id", document=""),
         Table("key_owners", keys.KeyOwner, "hash"),
-        Table("sign_ins", sign_ins.SignIn, "hash"),
         Table("replays", replays.Replay, "id"),
         Table("workflows", recovery.Workflow, "id", document=WORKFLOW_COLUMNS),
         Table("descriptions", recovery.Description, "workflow_id", document="folded_title folded_objective"),

@@ -38,6 +38,8 @@ def end_claim(ledger: Ledger, workflow: Workflow, status: ClaimStatus, reason: s
     if status == "expired":
         workflow.expired_claims += 1
         metadata = {"claim_id": lease.id, "expired_at": stamp(lease.expires_at)}
+        if lease.covers_silence:  # no suspicion came first to say when its holder was last heard from
+            metadata["last_heartbeat_at"] = stamp(workflow.heartbeat_at)
         emit(ledger, workflow, "claim_expired", metadata, by_clock=True, **holder)
     elif status == "released":
         emit(ledger, workflow, "claim_released", {"reason": reason}, **holder)

@@ -1,0 +1,1 @@
+"""The dashboard at /ui, drawn on the server from the operations table."""
