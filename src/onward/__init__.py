@@ -3,21 +3,34 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from onward.errors import Busy, Error, Finished, InDoubt, LeaseLost
+from onward.errors import Busy, Error, Finished, InDoubt, LeaseLost, Unconfirmed
 from onward.version import __version__
 
 if TYPE_CHECKING:
-    from onward.client import AsyncClient, AsyncWork, Client, Work, connect, connect_async, current_work
+    from onward.client import (
+        AsyncClient,
+        AsyncHandoff,
+        AsyncWork,
+        Client,
+        Handoff,
+        Work,
+        connect,
+        connect_async,
+        current_work,
+    )
 
 __all__ = [
     "AsyncClient",
+    "AsyncHandoff",
     "AsyncWork",
     "Busy",
     "Client",
     "Error",
     "Finished",
+    "Handoff",
     "InDoubt",
     "LeaseLost",
+    "Unconfirmed",
     "Work",
     "__version__",
     "connect",

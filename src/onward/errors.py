@@ -36,5 +36,9 @@ class InDoubt(Error):
     """An effect may or may not have happened, and nothing here can tell which."""
 
 
+class Unconfirmed(Error):
+    """A handoff was not accepted: something has drifted, or was neither checked nor attested."""
+
+
 class Finished(Error):
     """The work is complete, so nothing new may run in it."""

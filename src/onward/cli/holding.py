@@ -93,6 +93,9 @@ class Holder:
         except Error as error:
             if not (isinstance(error, LeaseLost) or error.code == "WORKFLOW_ALREADY_COMPLETED"):
                 raise
+            if await _was_handed_off(client, work):
+                say(work, "is handed off.")
+                return 0
             now = await client.call("get_workflow", WorkflowView, workflow_id=work.id)
             if now.status != "completed" or now.lease_generation != work.workflow.lease_generation:
                 say(work, f"is no longer held here (now: {state_of(now)}). Its command has ended.")
@@ -197,6 +200,11 @@ def require_program(command: Sequence[str]) -> None:
 def say(work: AsyncWork, news: str) -> None:
     with suppress(OSError):  # after a hang-up there is nobody to tell
         click.echo(one_line(f"onward: {work.name!r} {news}"), err=True)
+
+
+async def _was_handed_off(client: AsyncClient, work: AsyncWork) -> bool:
+    handoff = (await client.call("get_work_continuity", workflow_id=work.id, limit=1))["handoff"]
+    return bool(handoff and handoff["offer"] and handoff["offer"]["lease_generation"] == work.workflow.lease_generation)
 
 
 async def _has_doubts(client: AsyncClient, work: AsyncWork) -> bool:

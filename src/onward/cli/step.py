@@ -62,7 +62,7 @@ def step(
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a script goes on after Ctrl-C unless its command dies of it
     try:
-        with _joined() as work, shell_steps.using(name):
+        with joined() as work, shell_steps.using(name):
             if effect or check or idempotent or not_done or settle is not None:
                 result = work.effect(
                     name,
@@ -95,12 +95,12 @@ def note(remark: str | None, plan: tuple[str, ...], **said: Any) -> None:
 
     For commands under `onward run`.
     """
-    with _joined() as work:
+    with joined() as work:
         work.note(remark, plan=plan or None, **said)
 
 
 @contextmanager
-def _joined() -> Iterator["Work"]:
+def joined() -> Iterator["Work"]:
     from onward.client import connect
 
     workflow_id, token = os.environ.get(variables.WORK_ID), os.environ.get(variables.LEASE_TOKEN)

@@ -15,6 +15,7 @@ _WORK_OPTIONS = [
     click.option("--priority", type=click.Choice(["critical", "high", "normal", "low"]), help="Default: normal."),
     click.option("--max-recoveries", metavar="N", type=int, help="Attempts after losses with no progress. Default: 3."),
     click.option("--progress-timeout", metavar="SECONDS", type=float, help="List it as stalled after this long."),
+    click.option("--contract", "contract_id", metavar="ID", help="From `onward handoff contract`."),
     scope_option,
 ]
 

@@ -1,26 +1,27 @@
 """The client: opens, takes and submits work."""
 
 import os
-import time
-from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from msgspec.json import decode
 
+from onward.client import handoffs
 from onward.client.channel import Channel, Transport
+from onward.client.handoffs import AsyncHandoff, Texts
 from onward.client.lease import Lease, Moment
 from onward.client.records import AsyncCollections
-from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting
+from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting, polls
 from onward.client.work import AsyncWork, Run
 from onward.errors import Busy, Error, LeaseLost
+from onward.wire.offers import HandoffView
 from onward.wire.recovery import FailurePolicy, Priority
 from onward.wire.views import CheckpointView, WorkflowView
 from onward.wire.work import HeldWork, TakenWork
 
 Entered = TypeVar("Entered", bound=AbstractAsyncContextManager[Any])
 
-LONGEST_POLL_SECONDS = 25  # under the time for which proxies leave a quiet request open
 LENT_LEASE_SECONDS = 1
 
 
@@ -37,6 +38,7 @@ class WorkOptions(TypedDict, total=False):
     heartbeat_timeout_seconds: int
     progress_timeout: float  # seconds without progress after which the work is listed as stalled
     scope_id: str
+    contract_id: str  # from `create_contract`; its criteria and exclusions appear in the brief
 
 
 class OpenOptions(WorkOptions, total=False):
@@ -116,7 +118,7 @@ class AsyncClient:
         arguments = _arguments(options, name=name, lease_seconds=lease_seconds, take_over=take_over, **more)
 
         async def opening() -> AsyncWork:
-            for poll in _polls(wait):
+            for poll in polls(wait):
                 try:
                     if work := await self._hold(
                         operation, arguments | poll, lambda reply: decode(reply, type=HeldWork)
@@ -141,7 +143,7 @@ class AsyncClient:
     ) -> AsyncWork | None:
         """Claim the best waiting work that has all these tags, by priority and then age. None after `wait` seconds."""
         arguments = _arguments({}, tags=tags, lease_seconds=lease_seconds, scope_id=scope_id)
-        for poll in _polls(wait):
+        for poll in polls(wait):
             if work := await self._hold(
                 "take_work", arguments | poll, lambda reply: decode(reply, type=TakenWork).work
             ):
@@ -152,6 +154,24 @@ class AsyncClient:
         """Queue fresh work for whoever takes it. A name that exists is returned as it is."""
         reply = await self._waiting.ask(self._channel, "submit_work", _arguments(options, name=name))
         return decode(reply, type=WorkflowView)
+
+    async def inbox(self, *, wait: float = 0) -> list[AsyncHandoff]:
+        """Offers to you or to anyone, then your own offers that have a `question`. Empty after `wait` seconds."""
+        return await handoffs.inbox(self, wait)
+
+    async def handoff(self, name: str, revision: int | None = None) -> AsyncHandoff:
+        """The handoff of the work that has this name or id: that revision, or the newest."""
+        workflow = await self.call("find_work", WorkflowView, name=name)
+        return AsyncHandoff(
+            self, await self.call("get_handoff", HandoffView, workflow_id=workflow.id, revision=revision)
+        )
+
+    async def create_contract(
+        self, contract_id: str, *, objective: str, done_when: Texts, exclusions: Texts = (), scope_id: str | None = None
+    ) -> str:
+        """Record what some work is, and when it is done. Returns `contract_id`, for new work in the scope to cite."""
+        lists = {"in_scope": objective, "completion_criteria": done_when, "exclusions": exclusions}
+        return await handoffs.create_contract(self, contract_id, objective, scope_id, **lists)
 
     async def join(self, workflow_id: str, lease_token: str) -> AsyncWork:
         """Record steps in work that another process holds and renews. Leaving its block ends nothing."""
@@ -261,13 +281,3 @@ def _arguments(options: WorkOptions, **more: Any) -> dict[str, Any]:
     arguments = {**options, **more}
     arguments["progress_timeout_seconds"] = arguments.pop("progress_timeout", None)
     return {name: value for name, value in arguments.items() if value is not None}
-
-
-def _polls(wait: float) -> Iterator[dict[str, float]]:
-    """A long wait as several short ones."""
-    give_up_at = time.monotonic() + wait
-    while True:
-        left = give_up_at - time.monotonic()
-        yield {"wait_seconds": min(left, LONGEST_POLL_SECONDS)} if left > 0 else {}
-        if time.monotonic() >= give_up_at:
-            return

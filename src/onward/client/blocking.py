@@ -7,9 +7,11 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from onward.client.asynchronous import AsyncClient, OpenOptions, WorkOptions, open_client
+from onward.client.handoffs import Acceptance, AsyncHandoff, Terms
 from onward.client.records import AsyncCollections, Changes
 from onward.client.waiting import BLOCKING, finish, iterate
 from onward.client.work import ENTERED, AsyncWork, Exceptions
+from onward.wire.offers import HandoffView
 from onward.wire.work import SETTLE_SECONDS
 
 P = ParamSpec("P")
@@ -79,6 +81,12 @@ class Work:
     complete = blocking(AsyncWork.complete)
     fail = blocking(AsyncWork.fail)
     release = blocking(AsyncWork.release)
+    preview_handoff = blocking(AsyncWork.preview_handoff)
+
+    def hand_off(self, **terms: Unpack[Terms]) -> "Handoff":
+        return Handoff(finish(self._twin.hand_off(**terms)))
+
+    hand_off.__doc__ = AsyncWork.hand_off.__doc__
 
     def __enter__(self) -> Self:
         finish(self._twin.__aenter__())
@@ -97,6 +105,34 @@ def current_work() -> Work | None:
         work: Work = run.as_current or Work(AsyncWork(run, BLOCKING))
         run.as_current = work
     return work
+
+
+class Handoff:
+    """One exact revision of a workflow's handoff. `AsyncHandoff` describes each method."""
+
+    def __init__(self, twin: AsyncHandoff) -> None:
+        self._twin = twin
+        self.id, self.name, self.sender, self.revision = twin.id, twin.name, twin.sender, twin.revision
+
+    @property
+    def view(self) -> HandoffView:
+        return self._twin.view
+
+    @property
+    def question(self) -> str | None:
+        return self._twin.question
+
+    check = blocking(AsyncHandoff.check)
+    accept = blocking(AsyncHandoff.accept)
+    decline = blocking(AsyncHandoff.decline)
+    ask = blocking(AsyncHandoff.ask)
+    wait = blocking(AsyncHandoff.wait)
+
+    def take(self, *, lease_seconds: int | None = None, **how: Unpack[Acceptance]) -> Work:
+        return Work(finish(self._twin.take(lease_seconds=lease_seconds, **how)))
+
+    def clarify(self, answer: str) -> "Handoff":
+        return Handoff(finish(self._twin.clarify(answer)))
 
 
 class Collections:
@@ -159,6 +195,15 @@ class Client:
         AsyncClient.join.__doc__,
     )
 
+    def inbox(self, *, wait: float = 0) -> list[Handoff]:
+        return list(map(Handoff, finish(self._twin.inbox(wait=wait))))
+
+    def handoff(self, name: str, revision: int | None = None) -> Handoff:
+        return Handoff(finish(self._twin.handoff(name, revision)))
+
+    inbox.__doc__, handoff.__doc__ = AsyncClient.inbox.__doc__, AsyncClient.handoff.__doc__
+
+    create_contract = blocking(AsyncClient.create_contract)
     submit = blocking(AsyncClient.submit)
     call = blocking(AsyncClient.call)
     close = blocking(AsyncClient.close)

@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from onward.client.channel import UNREACHABLE, Channel, Pending
-from onward.errors import Busy, Error, InDoubt, LeaseLost
+from onward.errors import Busy, Error, InDoubt, LeaseLost, Unconfirmed
 
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 60
+LONGEST_POLL_SECONDS = 25  # under the time for which proxies leave a quiet request open
 ERRORS: dict[str, type[Error]] = {
     "CLAIM_ALREADY_HELD": Busy,
     "WORKFLOW_HELD": Busy,
@@ -27,6 +28,8 @@ ERRORS: dict[str, type[Error]] = {
     "LEASE_EXPIRED": LeaseLost,
     "NOT_LEASE_HOLDER": LeaseLost,
     "EFFECT_IN_DOUBT": InDoubt,
+    "HANDOFF_ALREADY_ACCEPTED": Busy,
+    "HANDOFF_NOT_CONFIRMED": Unconfirmed,
 }
 
 
@@ -130,6 +133,16 @@ def iterate(items: AsyncIterator[T]) -> Iterator[T]:
         try:
             yield finish(items.__anext__())  # type: ignore[arg-type]
         except StopAsyncIteration:
+            return
+
+
+def polls(wait: float) -> Iterator[dict[str, float]]:
+    """A long wait as several short ones."""
+    give_up_at = time.monotonic() + wait
+    while True:
+        left = give_up_at - time.monotonic()
+        yield {"wait_seconds": min(left, LONGEST_POLL_SECONDS)} if left > 0 else {}
+        if time.monotonic() >= give_up_at:
             return
 
 

@@ -12,16 +12,18 @@ from datetime import datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
 from msgspec.json import decode
 
 from onward.client import values
 from onward.client.channel import Channel
+from onward.client.handoffs import AsyncHandoff, Checks, Terms, offer_of, reports_of
 from onward.client.lease import Lease, Moment
 from onward.client.waiting import AWAITING, BLOCKING, FOREVER, Awaiting, NeverRan
 from onward.errors import Error, Finished, InDoubt
 from onward.wire.base import Page
+from onward.wire.offers import HandoffView
 from onward.wire.views import ArtifactView, WorkflowView
 from onward.wire.work import MAX_FILE_BYTES, SETTLE_SECONDS, Brief, Intent, StepView
 
@@ -281,9 +283,22 @@ class AsyncWork:
             raise Error("`until` must be a datetime or a timedelta, because a number could mean either.")
         await self._end("paused", "pause_work", {**when, "note": note})
 
-    async def complete(self, summary: str | None = None) -> None:
+    async def hand_off(self, **terms: Unpack[Terms]) -> AsyncHandoff:
+        """Offer the work to another agent, with the record as evidence, and give up the lease. Leave the block next."""
+        from onward.client.asynchronous import AsyncClient  # which imports this module
+
+        reply = await self._end("handed off", "hand_off_work", await offer_of(self._waiting, terms))
+        return AsyncHandoff(AsyncClient(self._run.channel, self._waiting), decode(reply, type=HandoffView))
+
+    async def preview_handoff(self, **terms: Unpack[Terms]) -> HandoffView:
+        """What `hand_off` would offer. Nothing is written, so the ids in it are not the real ones."""
+        reply = await self._write("preview_handoff", await offer_of(self._waiting, terms), keyed=False)
+        return decode(reply, type=HandoffView)
+
+    async def complete(self, summary: str | None = None, *, checks: Checks | None = None) -> None:
+        """`checks`, such as {"tests": "passed"}, go into the outcome of a handoff."""
         try:
-            await self._end("completed", "complete_work", {"summary": summary})
+            await self._end("completed", "complete_work", {"summary": summary, "checks": reports_of(checks)})
         except Error as error:
             for unmet in error.details.get("unmet_requirements", ()):
                 if "effects" in unmet:
@@ -292,8 +307,9 @@ class AsyncWork:
                     ) from None
             raise
 
-    async def fail(self, reason: str) -> None:
-        await self._end("failed", "fail_workflow", {"reason": storable(reason) or "No reason was given"})
+    async def fail(self, reason: str, *, checks: Checks | None = None) -> None:
+        reason = storable(reason) or "No reason was given"
+        await self._end("failed", "fail_workflow", {"reason": reason, "checks": reports_of(checks)})
 
     async def release(self) -> None:
         """Return the work to the queue, spending none of its recovery budget."""

@@ -31,7 +31,8 @@ class Finding(Struct):
         return self.found not in (None, self.expected)
 
     def __str__(self) -> str:
-        return f"{self.kind.replace('_', ' ')} {self.name}: expected {self.expected}, found {self.found}"
+        how = "not checked" if self.found is None else f"expected {self.expected}, found {self.found}"
+        return f"{self.kind.replace('_', ' ')} {self.name}: {how}"
 
 
 class Verdict(Struct):

@@ -93,6 +93,7 @@ class OfferView(Struct):
     to: str | None  # None means whoever accepts first
     state: OfferState
     expires_at: Time
+    lease_generation: int  # of the lease that was given up
 
 
 class AnswerView(Struct):

@@ -13,6 +13,7 @@ TRIGGERS = {
     "admin_reopen": "it was reopened",
     "in_doubt": "an effect is in doubt",
     "paused": "it was paused",
+    "handed_off": "it was handed off",
 }
 
 
@@ -55,6 +56,14 @@ def tell(event: EventView) -> str:
         case "effect_resolved":
             outcome = "happened" if facts["outcome"] == "done" else "did not happen"
             what = f"settled by a {facts['by']}: {facts['effect']!r} {outcome}"
+        case "handoff_offered":
+            what = f"offered revision {facts['revision']} to {facts['to'] or 'anyone'}"
+        case "handoff_answered":
+            what, detail = f"answered: {words(facts['status'])}", facts["message"]
+        case "handoff_ended":
+            what = f"the offer is {facts['state']}"
+        case "handoff_outcome":
+            what = f"outcome of the handoff: {facts['status']}"
         case other:
             subject = facts.get("effect") or facts.get("name")
             what = words(other.removeprefix("workflow_")) + (f": {subject!r}" if subject else "")

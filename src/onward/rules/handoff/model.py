@@ -87,6 +87,7 @@ class Offer(Struct, frozen=True):
     workflow_id: str
     name: str
     to: str | None
+    generation: int  # of the lease that was given up
     lasts: int
     expires_at: int
     state: OfferState = "open"

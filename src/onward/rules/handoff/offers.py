@@ -50,7 +50,9 @@ def hand_off(ledger: Ledger, request: HandOff, latest_steps: list[Step]) -> Hand
 
     lasts = int(request.expires_seconds * SECOND)
     end_claim(ledger, workflow, "released", "handed_off")
-    hold = _offer(ledger, workflow, transfer, Offer(workflow.id, name, request.to, lasts, ledger.now + lasts))
+    hold = _offer(
+        ledger, workflow, transfer, Offer(workflow.id, name, request.to, workflow.generation, lasts, ledger.now + lasts)
+    )
     make_recoverable(ledger, workflow, {"trigger": "handed_off"}, planned=True, hold=hold, actor=me)
     return handoff_view(ledger, transfer)
 

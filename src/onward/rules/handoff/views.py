@@ -75,7 +75,7 @@ def handoff_view(ledger: Ledger, transfer: Transfer) -> HandoffView:
         is_head=transfer.revision >= ledger.require(Journal, transfer.scope_id).head,
         sender=transfer.sender,
         created_at=stamp(transfer.created_at),
-        offer=OfferView(offer.workflow_id, offer.name, offer.to, offer.state, stamp(offer.expires_at))
+        offer=OfferView(offer.workflow_id, offer.name, offer.to, offer.state, stamp(offer.expires_at), offer.generation)
         if offer
         else None,
         transfer_state=transfer.transfer_state,

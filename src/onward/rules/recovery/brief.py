@@ -58,8 +58,9 @@ def sections_of(ledger: Ledger, workflow: Workflow, latest_steps: list[str]) -> 
     ]
     name = workflow.name or description.title
     contract, (handed, omissions) = contract_of(ledger, workflow), handoff_lines(ledger, workflow)
+    aims = [objective, contract.objective] if contract and contract.objective != objective else [objective]
     return [
-        Section("Objective", [objective] if name == objective else [objective, f"Name: {name}"]),
+        Section("Objective", aims if name == objective else [*aims, f"Name: {name}"]),
         Section("In doubt", doubts, "These may or may not have happened. Check each; never just repeat or skip it."),
         Section("Next action", [next_action] if next_action and next_action != CARRY_ON else []),
         Section("Done when", contract.completion_criteria if contract else []),
