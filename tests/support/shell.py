@@ -23,6 +23,7 @@ class Shell(ExitStack):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         (folder / "tmp").mkdir()
         self.environment = environment(**settings) | {"PATH": path, "TMPDIR": str(folder / "tmp")}
+        self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of many processes would compile the package
 
     def spawn(self, *command, stdin=subprocess.DEVNULL, **variables):
         """Start any program. It is killed at the end."""
