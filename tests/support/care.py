@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from onward.cli import main
 from tests.support.agents import API, WORKFLOWS, ok, progress
+from tests.support.sql import sql_session
 from tests.support.work import Held
 
 
@@ -67,3 +68,12 @@ def write_history(ada, bob):
         dead=ada.abandon(title="Dead", max_recoveries=0),
         cancelled=ok(ada.act(ada.start(title="Cancelled"), "cancel")),
     )
+
+
+def contents(database):
+    """Every row of every table, as the database's own catalogue lists them."""
+    tables = "SELECT name FROM sqlite_schema WHERE type = 'table'"
+    if "://" in database:
+        tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'onward'"
+    with sql_session(database) as execute:
+        return {table: sorted(execute(f"SELECT * FROM {table}"), key=repr) for (table,) in execute(tables)}

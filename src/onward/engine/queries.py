@@ -183,6 +183,11 @@ async def counters(store: Store, caller: Caller) -> dict[str, int]:
     return {name: int(total) for name, total in rows}
 
 
+async def waiting_since(store: Store, priority: str) -> int | None:
+    sql = "SELECT since FROM queue WHERE tag = ? AND rank = ? ORDER BY since LIMIT 1"
+    return next((since for (since,) in await store.fetch(sql, ANY_TAG, RANKS[priority])), None)
+
+
 async def recently_updated(store: Store, caller: Caller, limit: int) -> list[Workflow]:
     where = Where().add("updated_second IS NOT NULL").visible("scope_id", caller)
     sql = f"SELECT body FROM workflows {where} ORDER BY updated_second DESC, updated_at DESC LIMIT ?"

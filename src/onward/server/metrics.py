@@ -26,6 +26,7 @@ COUNTED_EVENTS = {
     "claim_renewed": "nrb_claims_renewed",
     "claim_released": "nrb_claims_released",
     "claim_expired": "nrb_claims_expired",
+    "effect_resolved": "onward_doubts_resolved",
 }
 
 
@@ -66,6 +67,11 @@ class Metrics:
             "score": histogram("nrb_context_completeness_score", "Context scores", (19, 39, 49, 59, 79, 89, 100)),
             "recovery_seconds": histogram(
                 "nrb_recovery_duration_seconds", "From a failure to the resume", (0.1, 0.5, 1, 2, 5, 15, 60, 300, 3600)
+            ),
+            "takeover_seconds": histogram(
+                "onward_takeover_duration_seconds",
+                "From a lost holder's last sign of life to its successor's start",
+                (0.1, 0.5, 1, 2, 5, 15, 60, 180, 300, 900, 3600),
             ),
             "sweep_seconds": histogram("nrb_reaper_sweep_duration_seconds", "Time for one sweep", quick),
         }

@@ -21,6 +21,7 @@ from onward.server.dashboard.access import Access
 from onward.server.dashboard.app import Dashboard
 from onward.server.docs import documentation_pages
 from onward.server.gate import Gate
+from onward.server.gauges import Gauges
 from onward.server.http import Http
 from onward.server.link import Links
 from onward.server.metrics import CONTENT_TYPE, Metrics
@@ -65,13 +66,13 @@ async def serving(
     """Serve until the block ends, then answer what is in flight. Workers pass the `listener` that they share."""
     with listener or listen(settings) as listener:
         async with open_service(settings, clock=clock) as service:
-            metrics = Metrics()
+            metrics, gauges = Metrics(), Gauges(service)
             service.committer.observers.append(metrics.observe)
             gate = Gate(service, metrics)
             links = Links(service, gate)
 
             async def show_metrics(request: Request) -> Response:
-                return Response(metrics.render(), media_type=CONTENT_TYPE)
+                return Response(metrics.render() + await gauges.render(), media_type=CONTENT_TYPE)
 
             pages = [Route("/metrics", show_metrics), *documentation_pages(settings)]
             pages += Dashboard(service, gate, Access(service)).routes()

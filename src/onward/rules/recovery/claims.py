@@ -122,6 +122,7 @@ def begin(ledger: Ledger, workflow: Workflow, note: str | None = None) -> None:
     """The claimer starts work. For the first holder of named work, that is no recovery."""
     assert workflow.claim is not None
     workflow.status, workflow.claim = "active", replace(workflow.claim, resumed=True)
+    last_heard_at = workflow.heartbeat_at
     restart_heartbeat(workflow, ledger.now)
     if workflow.name and workflow.generation == 1:
         return
@@ -133,6 +134,7 @@ def begin(ledger: Ledger, workflow: Workflow, note: str | None = None) -> None:
         tally(ledger, workflow, "recovered")
         tally(ledger, workflow, "recovery_micros", workflow.recovery_micros)
         ledger.announce(Measure("recovery_seconds", workflow.recovery_micros / SECOND))
+        ledger.announce(Measure("takeover_seconds", max(0, ledger.now - last_heard_at) / SECOND))
     emit_as_holder(ledger, workflow, "workflow_resumed", {"recovery_count": workflow.recovery_count, "note": note})
 
 

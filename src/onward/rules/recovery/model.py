@@ -228,8 +228,12 @@ class Workflow(Row, kw_only=True):
         return self.status == "recoverable" and not self.hold and self.blockers in ((), ("EFFECT_IN_DOUBT",))
 
     def counts(self) -> tuple[tuple[str, str, int], ...]:
-        scope = self.scope_id
+        scope, attention = self.scope_id, self.attention
+        doubts = sum(not doubt.running for doubt in self.doubts) if self.doubts and self.status not in FINAL else 0
         return (
+            (scope, "queued", self.status == "recoverable" and not self.hold),
+            (scope, "doubts", doubts),
+            (scope, f"attention {attention}" if attention else "attention", attention is not None),
             (scope, self.status, 1),
             (scope, "active_claims", self.lease is not None),
             (scope, "expired_claims", self.expired_claims),
