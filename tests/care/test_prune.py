@@ -8,6 +8,7 @@ from onward.care import prune
 from onward.engine import queries
 from tests.support.agents import API, WORKFLOWS, has, ok, path_of, refused
 from tests.support.care import assert_sound, attach, care, contents, done, write_history
+from tests.support.handoffs import Desk, revision
 from tests.support.sql import run_sql, sql_session
 from tests.support.waiting import eventually
 from tests.support.work import Held
@@ -157,3 +158,25 @@ def test_an_unclear_age_is_refused(age, database):
 
     assert result.exit_code == 2
     assert "For example: 30d" in result.stderr
+
+
+def test_work_stays_with_its_files_while_a_handoff_of_it_is_live(ada, bob, database):
+    work = Held(ada, "port billing").steps("port invoices")
+    attach(work, "plan.md", b"first plan")
+    desk = Desk(bob, work.do("handoff", to="bob")["scope_id"])
+    taken = ok(bob.act(work, "handoff/take", revision=1, attested=["live_state", "capability", "authorization"]))
+    work.agent, work.token = bob, taken["lease_token"]
+    attach(work, "plan.md", b"second plan")
+    has(done("prune", database, *MONTH, "--yes"), files=0)  # the handoff still cites the first
+
+    work.do("finish")
+    desk.commit()
+    has(done("prune", database, *MONTH, "--yes"), workflows=0, kept_for_handoffs=1)
+    assert download(bob, work, b"second plan") == b"second plan"
+
+    ok(desk.answer("declined", 2))
+    has(done("prune", database, *MONTH, "--yes"), workflows=1, kept_for_handoffs=0)
+    assert ok(desk.send("continue", selection="exact", revision=revision(1)))["content"]["objective"] == "port billing"
+    assert len(ok(bob.get(f"{API}/handoffs"))["items"]) == 2
+    assert_sound(database)
+    assert run_sql(database, "SELECT count(*) FROM files") == [(0,)]

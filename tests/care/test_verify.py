@@ -5,7 +5,7 @@ import pytest
 
 from onward.care import walking
 from onward.store.tables import TABLES
-from tests.support.care import assert_sound, care, done, write_history
+from tests.support.care import assert_sound, care, done, write_handoffs, write_history
 from tests.support.processes import run_onward
 from tests.support.sql import run_sql, sql_session
 
@@ -60,12 +60,20 @@ HARM = [
     ("DELETE FROM workflow_tags WHERE tag = 'money'", "in workflow_tags is missing"),
     ("INSERT INTO key_owners VALUES ('hash', 'ada')", "key_owners row hash: it should not be there"),
     ("DELETE FROM counters WHERE name = 'completed'", "its counter 'completed' is off by -1"),
+    ("UPDATE entries SET body = replace(body, 'Ship', 'Skip')", "the work-contract 'terms' does not match its digest"),
+    ("UPDATE revisions SET body = replace(body, 'Port refunds', 'Rest')", "revision 1 does not match its digest"),
+    ("DELETE FROM sources WHERE source_id = 'test-run'", "1: it refers to sources row"),
+    ("DELETE FROM entries WHERE position = 1", "entry rows: 4 stored, 5 expected"),
+    ("DELETE FROM transfers", "transfer rows: 0 stored, 1 expected"),
+    ("DELETE FROM journals", "it is gone, but has rows in revisions"),
+    ("DELETE FROM collections", "turns/1: it refers to collections row"),
     ("DELETE FROM scopes", "{billing}: it refers to scope"),
 ]
 
 
 @pytest.fixture
 def history(ada, bob):
+    write_handoffs(ada, bob)
     return write_history(ada, bob)
 
 
@@ -73,7 +81,7 @@ def test_a_sound_database_passes_while_it_is_served(history, database):
     result = run_onward("verify", database=database)
 
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout == "All is sound. Checked 9 workflows, 32 events, 6 checkpoints, 6 steps, 2 files.\n"
+    assert result.stdout == "All is sound. Checked 10 workflows, 38 events, 6 checkpoints, 7 steps, 3 files.\n"
 
 
 def test_every_row_is_checked_however_the_tables_are_split(history, database, monkeypatch):

@@ -26,6 +26,8 @@ async def get_timeline(call: Call, request: OnWorkflow) -> Timeline:
     runs = await history.step_runs(store, workflow)
     for turn in turns:
         turn.steps = runs[turn.lease_generation, turn.agent_id]
+        if turn.ending is None and not (turn is turns[-1] and workflow.agent):  # only a restore writes no event
+            turn.ending, turn.ended_at = "restored", max([turn.began_at, *(run.last_at for run in turn.steps)])
     first_generation = 1 if workflow.name else 0
     has_earlier = (turns[0].lease_generation if turns else workflow.generation) > first_generation
     began_at = turns[0].began_at if turns and has_earlier else stamp(workflow.created_at)

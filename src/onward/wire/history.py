@@ -21,7 +21,7 @@ class StepRun(Struct):
 
 
 class Turn(Struct):
-    """One agent's time as the holder. `ending` is `completed`, `cancelled` or the trigger that freed the work."""
+    """One agent's time as the holder. `ending` is `completed`, `cancelled`, `restored` or what freed the work."""
 
     agent_id: str
     lease_generation: int

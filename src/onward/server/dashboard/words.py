@@ -43,6 +43,7 @@ TRIGGERS = {
     "heartbeat_timeout": ("went silent", "bad"),
     "explicit_failure": ("failed", "bad"),
     "claim_released": ("let go", "quiet"),
+    "restored": ("was cut off by a restore", "warn"),
     "taken_over": ("was replaced", "quiet"),
     "paused": ("paused", "quiet"),
     "in_doubt": ("stopped at a doubt", "warn"),
