@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from onward.wire.masking import mask
+
 # Greedy up to the last `@`, because people leave `@` and `/` unescaped in passwords.
 _PASSWORD = re.compile(r"(\w://[^\s:/]*:)\S*(?=@)|([?&]\w*password=)[^\s&]*")
 
@@ -13,7 +15,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(r"\1\2***", text)
+    return mask(_PASSWORD.sub(r"\1\2***", text))
 
 
 def printable(text: str) -> str:

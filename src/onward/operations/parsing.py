@@ -9,19 +9,30 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from onward.errors import Refusal
+from onward.operations.measuring import has_more_values, is_deeper, outline
 from onward.operations.operation import Operation
 from onward.settings import Settings
 from onward.wire.handoff import DEMANDS, Strict
+from onward.wire.masking import mask
+from onward.wire.recovery import CreateCheckpoint
 from onward.wire.work import MAX_MESSAGE_BYTES, MAX_RESULT_BYTES, WORK_LEASE_SECONDS, OpenWork, RenewWork, TakeWork
 
-MAX_DEPTH, MAX_DIGITS = 128, 1000
+MAX_DEPTH, MAX_DIGITS, MAX_VALUES = 128, 1000, 2**19  # a body of 1 MiB cannot hold more values
 TOO_BIG = 10**MAX_DIGITS
 DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 LONG_NUMBER = b"0" * (MAX_DIGITS + 1)
+VAST_NUMBER = re.compile(rb"(?<![\d.])(\d{200}[\d.eE+-]*|[\d.]++[eE]\+?\d{3,})")
+# What the protocols return as it came, under a checksum or a digest, is the agent's own. So is a checkpoint.
+VERBATIM = frozenset(
+    "lease_token result content changes initial_checkpoint contract handoff draft prepared outcome".split()  # noqa: SIM905
+)
+# Masked, two names could become one, and a location would lead elsewhere.
+NAMING = frozenset(
+    ("name", "tags", "collection", "source_id", "key", "idempotency_key", "agent_id", "to", "uri", "storage_key")
+)
 PLAINER = {f"Expected `str` matching regex {pattern!r}": f"Expected {demand}" for pattern, demand in DEMANDS.items()}
 
 _decode = msgspec.json.Decoder().decode
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def max_body_bytes(operation: Operation | None, settings: Settings) -> int:
@@ -45,14 +56,19 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
     """`parameters` come from a path and a query string, and win over fields of the body."""
     protocol = operation.protocol
     try:
-        fields = _opaque_fields(body, operation.opaque) if operation.opaque else _fields(body, protocol.allows_nul)
-    except msgspec.DecodeError as error:
+        if operation.opaque:
+            fields = _opaque_fields(operation, operation.opaque, body, settings.max_request_bytes)
+        else:
+            fields = _fields(body, protocol.allows_nul)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise invalid(["body"], f"Not a usable JSON object ({error})", "json_invalid") from None
     except RecursionError:
         raise invalid(["body"], "The JSON is nested too deeply", "too_deep") from None
     for name, value in (parameters or {}).items():
         _check(value, [_source(operation, name), name])
         fields[name] = value
+    if operation.permission != "read" and operation.input is not CreateCheckpoint:
+        _hide_secrets(operation, fields)
     try:
         request = msgspec.convert(fields, operation.input, strict=protocol.strict and operation.takes_body)
     except msgspec.ValidationError as error:
@@ -68,30 +84,47 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
 
 
 def _fields(body: bytes, allows_nul: bool) -> dict[str, Any]:
-    fields = _decode(body) if body.strip() else {}
+    fields = _decode_bounded(body) if body.strip() else {}
     if not isinstance(fields, dict):
         raise invalid(["body"], "Expected a JSON object", "wrong_type")
     # Walking every body would be slow, so walk only those whose bytes could hold a fault.
-    if (
-        b"\\u0000" in body
-        or body.count(b"[") + body.count(b"{") > MAX_DEPTH
-        or LONG_NUMBER in body.translate(DIGITS_AS_ZEROS)
-    ):
+    if b"\\u0000" in body or is_deeper(body, MAX_DEPTH) or LONG_NUMBER in body.translate(DIGITS_AS_ZEROS):
         _check(fields, ["body"], allows_nul)
     return fields
 
 
-def _opaque_fields(body: bytes, opaque: str) -> dict[str, Any]:
-    fields: dict[str, Any] = _decode_fields(body or b"{}")
-    for name, raw in fields.items():
+def _decode_bounded(json: bytes) -> Any:
+    if has_more_values(json, MAX_VALUES):
+        message = f"Nothing was saved: the JSON holds over {MAX_VALUES} values. Send large data as text, or as a file."
+        raise Refusal("REQUEST_TOO_LARGE", message, max_values=MAX_VALUES)
+    return _decode(json)
+
+
+@cache
+def _splitter(kind: type[msgspec.Struct]) -> Callable[[bytes], Any]:
+    """Finds where each known field lies in a body, and builds nothing for the others."""
+    fields = [(name, Raw, Raw()) for name in kind.__struct_fields__]
+    return msgspec.json.Decoder(msgspec.defstruct("Parts", fields)).decode
+
+
+def _opaque_fields(operation: Operation, opaque: str, body: bytes, limit: int) -> dict[str, Any]:
+    parts = _splitter(operation.input)(body or b"{}")
+    large = bytes(getattr(parts, opaque))
+    if len(body) - len(large) > limit:
+        raise too_large(limit, len(body) - len(large))
+    fields: dict[str, Any] = {}
+    for name in parts.__struct_fields__:
+        if not (raw := getattr(parts, name)):
+            continue
         if name != opaque:
             value = fields[name] = _decode(raw)
             if type(value) is not str or "\0" in value:
                 _check(value, ["body", name])
         elif name == "result":
-            _check_result(bytes(raw))
+            _check_result(large)
+            fields[name] = raw
         else:
-            fields[name] = _decode(raw)
+            fields[name] = _decode_bounded(large)
     return fields
 
 
@@ -99,15 +132,35 @@ def _check_result(result: bytes) -> None:
     """A result is kept as it came, NUL included. It only has to be something that a successor can read."""
     if len(result) > MAX_RESULT_BYTES:
         raise too_large(MAX_RESULT_BYTES, len(result))
-    value = _decode(result)
-    if result.count(b"[") + result.count(b"{") > MAX_DEPTH:
-        level = [value]
-        for _ in range(MAX_DEPTH + 1):
-            level = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
-            if not level:
-                return
-            level = [item for items in level for item in items]
+    if len(result) <= 2 * MAX_VALUES:
+        _decode(result)
+    else:  # its syntax was checked on the way here, which leaves its encoding and the range of its numbers
+        result.decode()
+        bare = outline(result)
+        digits = bare.translate(DIGITS_AS_ZEROS, b"+").lower()
+        if b"e000" in digits or b"0" * 200 in digits:
+            for number in VAST_NUMBER.finditer(bare):
+                _decode(number[0])
+    if is_deeper(result, MAX_DEPTH):
         raise invalid(["body", "result"], f"Nested more than {MAX_DEPTH} deep", "too_deep")
+
+
+def _hide_secrets(operation: Operation, fields: dict[str, Any]) -> None:
+    """Agents paste keys and tokens into what they write, and every other agent would read them there."""
+    for name, value in fields.items():
+        if name not in VERBATIM and (masked := _masked(value)) != value:
+            if name in NAMING:
+                message = "This holds an API key or a lease token, which every reader would see"
+                raise invalid([_source(operation, name), name], message, "secret")
+            fields[name] = masked
+
+
+def _masked(value: Any) -> Any:
+    if type(value) is str:
+        return mask(value)
+    if type(value) is dict:
+        return {mask(key): _masked(item) for key, item in value.items()}
+    return list(map(_masked, value)) if type(value) is list else value
 
 
 def _check(value: Any, location: list[Any], allows_nul: bool = False) -> None:

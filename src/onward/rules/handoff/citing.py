@@ -10,11 +10,11 @@ from onward.rules.handoff.journal import append_content, cite, new_source_id
 from onward.rules.handoff.views import contract_of
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.context import CARRY_ON, artifacts_of, context_of, latest_checkpoint, notes_of, want_context
-from onward.rules.recovery.events import mask
 from onward.rules.recovery.model import Artifact, Description, Step, Workflow
 from onward.wire.base import stamp
 from onward.wire.handoff import Boundary, Claim
 from onward.wire.live_state import Probe
+from onward.wire.masking import mask
 from onward.wire.offers import HandOff
 
 # A handoff has room for 64 statements. These are the newest of each kind; the recovery package has all.

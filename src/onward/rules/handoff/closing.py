@@ -11,9 +11,10 @@ from onward.rules.handoff.journal import append_record, new_source_id, reference
 from onward.rules.handoff.model import Journal, Source, Transfer
 from onward.rules.handoff.receipts import is_withdrawn, link_outcome
 from onward.rules.ledger import Ledger
-from onward.rules.recovery.events import emit, mask
+from onward.rules.recovery.events import emit
 from onward.rules.recovery.model import Description, HandedOff, Workflow
 from onward.wire.handoff import MAX_TEXT, Check, Claim, Outcome, OutcomeStatus
+from onward.wire.masking import mask
 from onward.wire.offers import OfferState
 from onward.wire.recovery import CheckReport
 

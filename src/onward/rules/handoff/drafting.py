@@ -33,6 +33,7 @@ from onward.wire.handoff import (
     Statement,
     Text,
 )
+from onward.wire.masking import mask
 
 DEFAULT_BYTES = 8000
 PROMPT_VERSION = "1"
@@ -135,8 +136,9 @@ def question(ledger: Ledger, request: Prepare) -> str:
 
 def _within(content: bytes, characters: int) -> Any:
     """The end of a long text says where work stands, so it is the middle that goes."""
-    value = msgspec.json.decode(content)
-    text, half = value if isinstance(value, str) else content.decode(), characters // 2 + 1
+    json = mask(content.decode())  # the model is somebody else's
+    value = msgspec.json.decode(json)
+    text, half = value if isinstance(value, str) else json, characters // 2 + 1
     return value if len(text) <= characters else f"{text[:half]}\n[the middle is left out]\n{text[-half:]}"
 
 

@@ -9,24 +9,24 @@ from msgspec.json import encode
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.model import Event, Workflow
 from onward.wire.base import stamp
+from onward.wire.masking import MASK
 from onward.wire.views import EventView
 
-MASK = "[REDACTED]"
-SECRET = re.compile(r"(nrb_|lease_)[A-Za-z0-9_-]{32,}")
+LIKE_A_SECRET = re.compile(r"(nrb_|(?<!re)lease_)[A-Za-z0-9_-]{32,}")  # for events the protocol masks more widely
 SECRET_FIELDS = frozenset(
     "authorization api_key apikey x-api-key lease_token x-lease-token key_hash password secret token".split()  # noqa: SIM905
 )
 
 
-def mask(text: str) -> str:
-    return SECRET.sub(rf"\1{MASK}", text) if "nrb_" in text or "lease_" in text else text
+def _mask(text: str) -> str:
+    return LIKE_A_SECRET.sub(rf"\1{MASK}", text) if "nrb_" in text or "lease_" in text else text
 
 
 def redact(value: Any) -> Any:
     if isinstance(value, str):
-        return mask(value)
+        return _mask(value)
     if isinstance(value, dict):
-        return {mask(key): MASK if key.lower() in SECRET_FIELDS else redact(item) for key, item in value.items()}
+        return {_mask(key): MASK if key.lower() in SECRET_FIELDS else redact(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [redact(item) for item in value]
     return value
@@ -49,7 +49,7 @@ def emit(
         workflow.id,
         event_type,
         actor,
-        request_id and mask(request_id),
+        request_id and _mask(request_id),
         version,
         generation,
         redact(metadata),

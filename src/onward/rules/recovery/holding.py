@@ -11,7 +11,6 @@ from onward.rules.recovery.checkpoints import append_checkpoint
 from onward.rules.recovery.claims import begin, extend, grant, leased, require_no_hold, require_unclaimed
 from onward.rules.recovery.context import context_of, latest_checkpoint, want_context
 from onward.rules.recovery.deadlines import changing, find, settled
-from onward.rules.recovery.events import mask
 from onward.rules.recovery.lifecycle import finish, new_workflow
 from onward.rules.recovery.model import WRITABLE, Hold, Name, Workflow
 from onward.rules.recovery.transitions import end_claim, lift_hold, make_recoverable, restart_heartbeat
@@ -121,7 +120,7 @@ def pause_work(ledger: Ledger, request: PauseWork) -> WorkflowView:
         until = max(ledger.now, micros_of(request.until))
     elif request.seconds is not None:
         until = ledger.now + int(request.seconds * SECOND)
-    hold: Hold | None = Hold(request.reason, until, note=request.note and mask(request.note))
+    hold: Hold | None = Hold(request.reason, until, note=request.note)
     if request.reason == "in_doubt" and not workflow.doubts:
         hold = None  # someone has resolved it meanwhile
     end_claim(ledger, workflow, "released", request.reason)

@@ -7,7 +7,6 @@ from msgspec.json import encode
 from onward.errors import Refusal
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.authority import held
-from onward.rules.recovery.events import mask
 from onward.rules.recovery.model import Note, Workflow
 from onward.rules.recovery.transitions import note_progress, restart_heartbeat
 from onward.wire.base import stamp
@@ -38,6 +37,5 @@ def append_notes(ledger: Ledger, workflow: Workflow, notes: list[NoteBody]) -> N
         elif note.kind in ("decision", "dead_end"):
             continue
         workflow.last_note += 1  # said again, a plan or a next action is the latest again
-        reason, steps = note.reason and mask(note.reason), [mask(step) for step in note.steps]
-        view = NoteView(note.kind, mask(note.text), reason, steps, ledger.caller.agent_id, stamp(ledger.now))
+        view = NoteView(note.kind, note.text, note.reason, note.steps, ledger.caller.agent_id, stamp(ledger.now))
         ledger.put(Note(workflow.id, digest, workflow.last_note, workflow.version, view))

@@ -13,7 +13,7 @@ from onward.rules.ledger import Ledger
 from onward.rules.recovery.authority import held
 from onward.rules.recovery.context import rescore
 from onward.rules.recovery.deadlines import changing, find
-from onward.rules.recovery.events import emit, emit_as_holder, mask
+from onward.rules.recovery.events import emit, emit_as_holder
 from onward.rules.recovery.model import FINAL, Doubt, Fence, Step, Workflow
 from onward.rules.recovery.transitions import lift_hold, note_progress, restart_heartbeat
 from onward.rules.recovery.views import doubt_view, effect_key, resolve_command, workflow_view
@@ -84,9 +84,8 @@ def finish_effect(ledger: Ledger, request: FinishEffect) -> Recorded:
     if step is None or doubt is None:
         raise _already_recorded(step) if step else _no_doubt(request.name)
     if request.outcome == "unknown":
-        error = request.error and mask(request.error)
-        _set_doubt(workflow, doubt.name, replace(doubt, running=False, alive_at=ledger.now, error=error))
-        emit_as_holder(ledger, workflow, "effect_in_doubt", {"effect": doubt.name, "error": error})
+        _set_doubt(workflow, doubt.name, replace(doubt, running=False, alive_at=ledger.now, error=request.error))
+        emit_as_holder(ledger, workflow, "effect_in_doubt", {"effect": doubt.name, "error": request.error})
         return Recorded(step.number)
     if request.outcome == "not_done" and (doubt.repeats or not doubt.running):
         _require_settled(ledger, workflow, doubt)

@@ -8,7 +8,7 @@ from onward.rules.handoff import closing
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.activity import tally
 from onward.rules.recovery.context import rescore
-from onward.rules.recovery.events import emit, mask
+from onward.rules.recovery.events import emit
 from onward.rules.recovery.model import Claim, Hold, Workflow
 from onward.wire.base import SECOND, stamp, stamp_or_none
 from onward.wire.recovery import ClaimStatus
@@ -33,7 +33,7 @@ def end_claim(ledger: Ledger, workflow: Workflow, status: ClaimStatus, reason: s
     """End the active claim, if there is one, and return it."""
     if (lease := workflow.lease) is None:
         return None
-    ended = workflow.claim = replace(lease, status=status, released_at=ledger.now, release_reason=mask(reason))
+    ended = workflow.claim = replace(lease, status=status, released_at=ledger.now, release_reason=reason)
     holder: dict[str, Any] = {"actor": lease.agent_id, "generation": workflow.generation}
     if status == "expired":
         workflow.expired_claims += 1
