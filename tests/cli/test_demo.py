@@ -16,6 +16,7 @@ def test_the_demo_tells_its_story_whatever_the_users_settings(shell, home):
     output, errors = shell.onward("demo", **WRONG_SETTINGS)
 
     told = ["kill -9", "takes over", "is in doubt", "it happened", "none twice", "No step ran again"]
+    told += ["hands the sending", "has drifted", "accepts revision 2", "What was sent", "'succeeded'"]
     assert sorted(told, key=output.index) == told and errors == ""
     assert_nothing_is_left(shell, home, output)
 

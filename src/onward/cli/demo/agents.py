@@ -2,15 +2,17 @@
 
 import json
 import os
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onward
-from onward.cli.demo.bank import Bank
+from onward.cli.demo.bank import INVOICES, Bank
 
-BILLING = "invoices-2027-01"
+BILLING, REPORTING = "invoices-2027-01", "report-2027-01"
+REPORT, SENT = "report.txt", "sent.txt"
 
 
 def report(did: str, **facts: Any) -> None:
@@ -53,6 +55,41 @@ def stand_by(client: onward.Client, folder: Path) -> None:
             report("take")
             bill(work, Bank(folder))
         report("complete")
+        draft_report(client, folder)
+
+
+def draft_report(client: onward.Client, folder: Path) -> None:
+    def draft() -> str:
+        total = sum(INVOICES[charge["customer"]] for charge in Bank(folder).requests("charge"))
+        (folder / REPORT).write_text(text := f"January: ${total}")
+        return text
+
+    with client.work(REPORTING, objective="Send January's total to the accountant") as work:
+        report("draft", id=work.id, text=(text := work.step("draft the report", draft)))
+        sent = work.hand_off(
+            to="ada", next_action="Send the report", folder=folder, files=REPORT, commands="cp", permissions="write:."
+        )
+    report("hand off")
+    sent.wait(60)
+    (folder / REPORT).write_text(text)
+    report("clarify", revision=sent.clarify("I have restored the draft").revision)
+
+
+def send_report(client: onward.Client, folder: Path) -> None:
+    (offer,) = client.inbox(wait=60)
+    try:
+        offer.take(folder=folder)
+    except onward.Unconfirmed:
+        findings = [finding for verdict in offer.check(folder) for finding in verdict.findings]
+        report("find drift", names=[finding.name for finding in findings if finding.has_drifted])
+        offer.ask("Why has the report changed?", folder=folder)
+        report("ask")
+    (offer,) = client.inbox(wait=60)
+    with offer.take(folder=folder) as work:
+        report("accept", revision=offer.revision)
+        work.effect("send the report", lambda _: subprocess.check_call(["cp", REPORT, SENT], cwd=folder))
+        work.complete("Sent", checks={"the report was sent": "passed" if (folder / SENT).exists() else "failed"})
+    report("complete")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from onward.errors import Error
 from onward.server.runner import Server, serving
 from onward.settings import Settings
 
-BEAT_SECONDS = 0.3
+BEAT_SECONDS = 0.27
 PATIENCE_SECONDS = 60
 COLOURS = {"ada": "cyan", "bob": "magenta", "onward": "blue"}
 

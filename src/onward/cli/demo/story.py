@@ -5,7 +5,7 @@ import time
 
 import click
 
-from onward.cli.demo.agents import BILLING
+from onward.cli.demo.agents import BILLING, REPORT, REPORTING, SENT
 from onward.cli.demo.bank import INVOICES, Bank
 from onward.cli.demo.stage import Agent, Stage
 
@@ -20,6 +20,7 @@ async def story(stage: Stage) -> None:
     bank = Bank(stage.folder)
     work_id, taking = await _crash(stage, ada, bob)
     await _takeover(stage, bob, bank, work_id, taking)
+    await _handoff(stage, await stage.start("ada", "send_report"), bob)
     click.echo("\nTry it on a program of your own:  " + click.style("onward run NAME -- COMMAND", bold=True))
 
 
@@ -74,6 +75,36 @@ async def _takeover(stage: Stage, bob: Agent, bank: Bank, work_id: str, taking: 
         charged == list(INVOICES) and status == "completed",
     )
     await stage.check("No step ran again.", len(bank.requests("customers")) == 1)
+
+
+async def _handoff(stage: Stage, ada: Agent, bob: Agent) -> None:
+    await stage.heading("3. A planned handoff is checked, not trusted")
+    draft = await bob.next("draft")
+    await stage.say("bob", f"drafts {REPORT}", repr(draft["text"]))
+    await bob.next("hand off")
+    await stage.say("bob", "hands the sending to ada", "with a fingerprint of the file")
+    (stage.folder / REPORT).write_text(wrong := draft["text"] + "0")
+    await stage.alarm(f"someone changes {REPORT} to {wrong!r}")
+    (drifted,) = (await ada.next("find drift"))["names"]
+    await stage.say("ada", "is back, and tries to accept", f"a new process, pid {ada.process.pid}")
+    await stage.say("onward", f"refuses: {drifted} has drifted", "it is not what bob handed off")
+    await ada.next("ask")
+    await stage.say("ada", "asks bob why it changed")
+    await stage.say("bob", "restores it, and answers", f"that is revision {(await bob.next('clarify'))['revision']}")
+    revision = (await ada.next("accept"))["revision"]
+    await stage.say("ada", f"accepts revision {revision}", "file, tools and rights check out")
+    await ada.next("complete")
+    await stage.say("ada", f"sends it, completing {REPORTING}")
+
+    handoff = await stage.call("get_handoff", workflow_id=draft["id"])
+    was_checked = {verdict.result for verdict in handoff.answer.verdicts} == {"checked"}
+    await stage.check(
+        f"What was sent is what bob wrote: {draft['text']!r}.", (stage.folder / SENT).read_text() == draft["text"]
+    )
+    await stage.check(
+        "The handoff is closed: accepted by ada, with the outcome 'succeeded'.",
+        was_checked and (handoff.answer.agent_id, handoff.outcome_status) == ("ada", "succeeded"),
+    )
 
 
 def _charges(customer: str) -> str:
