@@ -56,6 +56,17 @@ def embedded_steps(scratch: Path) -> Iterator[Figure]:
 
 
 @comparison
+def langgraph_saver(scratch: Path) -> Iterator[Figure]:
+    """One graph on OnwardSaver (embedded) and on LangGraph's SQLite saver: two figures for 1 thread, two for 64."""
+    for agents, steps in [(1, 2000), (64, 50)]:
+        load = {"agents": agents, "steps": steps}
+        theirs = in_fresh_process(peers.langgraph_sync, scratch / f"langgraph-{agents}.db", **load)
+        for held in (False, True):
+            ours = in_fresh_process(sdk.langgraph_saver, scratch / f"onward-{agents}-{held}.db", held=held, **load)
+            yield Ratio(ours, theirs, at_least=1)
+
+
+@comparison
 def takeover(scratch: Path) -> Iterator[Figure]:
     """From kill -9 of a holder to the first step of a standby, through a server with default timings."""
     with onward_server(scratch, str(scratch / "onward.db")) as server:

@@ -44,8 +44,8 @@ def langgraph_sync(file: Path, *, agents: int, steps: int) -> Rate:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     with SqliteSaver.from_conn_string(str(file)) as saver:
-        graph = _countdown_graph(_count_down, _next_node).compile(checkpointer=saver)
-        rate = steps_per_second(lambda count: graph.invoke(**_invocation(count)), agents, steps)
+        graph = countdown_graph().compile(checkpointer=saver)
+        rate = steps_per_second(lambda count: graph.invoke(**invocation(count)), agents, steps)
     return Rate(f"LangGraph {version('langgraph')}", rate)
 
 
@@ -61,8 +61,8 @@ def langgraph_async(file: Path, *, agents: int, steps: int) -> Rate:
 
     async def measure() -> float:
         async with AsyncSqliteSaver.from_conn_string(str(file)) as saver:
-            graph = _countdown_graph(count_down, next_node).compile(checkpointer=saver)
-            return await steps_per_second_async(lambda count: graph.ainvoke(**_invocation(count)), agents, steps)
+            graph = countdown_graph(count_down, next_node).compile(checkpointer=saver)
+            return await steps_per_second_async(lambda count: graph.ainvoke(**invocation(count)), agents, steps)
 
     return Rate(f"LangGraph {version('langgraph')} (async)", uvloop.run(measure()))
 
@@ -80,13 +80,13 @@ def _next_node(state: _Countdown) -> str:
     return "step" if state["left"] else "__end__"
 
 
-def _countdown_graph(node: Callable[..., Any], edge: Callable[..., Any]) -> Any:
+def countdown_graph(node: Callable[..., Any] = _count_down, edge: Callable[..., Any] = _next_node) -> Any:
     from langgraph.graph import StateGraph
 
     return StateGraph(_Countdown).add_node("step", node).set_entry_point("step").add_conditional_edges("step", edge)
 
 
-def _invocation(count: int) -> dict[str, Any]:
+def invocation(count: int) -> dict[str, Any]:
     return {
         "input": {"left": count, "result": {}},
         "config": {"configurable": {"thread_id": uuid.uuid4().hex}, "recursion_limit": count + 10},

@@ -11,7 +11,7 @@ import uvloop
 
 import onward
 from benchmarks.figures import Rate
-from benchmarks.peers import RESULT, steps_per_second, steps_per_second_async
+from benchmarks.peers import RESULT, countdown_graph, invocation, steps_per_second, steps_per_second_async
 
 
 def sync_steps(target: str | Path, key: str | None = None, *, agents: int, steps: int) -> Rate:
@@ -38,6 +38,24 @@ def async_steps(target: str | Path, key: str | None = None, *, agents: int, step
             return await steps_per_second_async(workflow, agents, steps)
 
     return Rate("Onward (async)", uvloop.run(measure()))
+
+
+def langgraph_saver(file: Path, *, agents: int, steps: int, held: bool) -> Rate:
+    """The peer's graph on our saver. If `held`, each thread is run as work, under a fenced lease."""
+    from onward.langgraph import OnwardSaver
+
+    def workflow(count: int) -> None:
+        call = invocation(count)
+        if held:
+            with saver.run(call["input"], call["config"]) as run:
+                graph.invoke(run.input, run.config)
+        else:
+            graph.invoke(**call)
+
+    with onward.connect(file) as client:
+        saver = OnwardSaver(client)
+        graph = countdown_graph().compile(checkpointer=saver)
+        return Rate(f"OnwardSaver{' (held)' * held}", steps_per_second(workflow, agents, steps))
 
 
 def takeover_seconds(url: str, key: str) -> float:

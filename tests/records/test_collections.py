@@ -168,3 +168,23 @@ def test_a_read_only_key_reads_and_cannot_write(connect, ours):
     assert (reader.names(), reader.get("chat", ["a"])) == (["chat"], {"a": b"1"})
     assert code_of(lambda: reader.write("chat", {"a": None})) == "FORBIDDEN"
     assert code_of(lambda: reader.run("chat")) == "FORBIDDEN"
+
+
+def test_a_limited_key_has_collections_of_its_own_and_sees_no_others(connect, client, ours):
+    scope_id = client.call("create_scope", title="Team", summary="A team", idempotency_key="team")["scope_id"]
+    default_id = client.call("get_default_scope")["scope_id"]
+    ours.write("chat", {"a": b"default"})
+    limited = connect("limited", scope_ids=[scope_id])
+
+    limited.collections().write("chat", {"b": b"team"})
+
+    assert dict(limited.collections().scan("chat")) == dict(client.collections(scope_id).scan("chat")) == {"b": b"team"}
+    assert dict(ours.scan("chat")) == {"a": b"default"}
+    hidden = limited.collections(default_id)
+    for reach in (
+        hidden.names,
+        lambda: hidden.get("chat", "a"),
+        lambda: hidden.write("chat", {}),
+        lambda: hidden.run("chat"),
+    ):
+        assert code_of(reach) == "SCOPE_NOT_FOUND"
