@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test simulate lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/onward demo
@@ -11,6 +11,10 @@ demo: .venv/installed
 # Pass options to pytest with, for example, ARGS="-k claim".
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto $(ARGS)
+
+# A million simulated operations under faults. Replay one seed with ARGS="--seed 7".
+simulate: .venv/installed-dev
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

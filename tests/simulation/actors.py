@@ -47,6 +47,9 @@ class Process(Awaiting):
     async def sleep(self, seconds):
         await self.world.sleep(seconds)
 
+    async def off_loop(self, function):
+        return function()
+
     async def keep_leases(self):
         for beat in itertools.count():
             await self.sleep(0.5)
@@ -120,13 +123,29 @@ async def sdk_agent(process, outside, jobs):
             world.checker.contested.add(name)
         work = None
         with suppress(onward.Error):
-            work = await client.take(lease_seconds=LEASE_SECONDS, tags=["job"])
+            work = await _answer_an_offer(world, client) if world.random.random() < 0.2 else None
+            work = work or await client.take(lease_seconds=LEASE_SECONDS, tags=["job"])
             if work is None and name and jobs.is_new(name):
                 await client.submit(name, tags=["job"])
             elif work is None and name:
                 work = await client.work(name, lease_seconds=LEASE_SECONDS, tags=["job"], take_over=takes_over)
         if work:
             await _hold(process, work, outside, jobs)
+
+
+async def _answer_an_offer(world, client):
+    for offer in (await client.inbox())[:1]:
+        if offer.question:
+            await offer.clarify("As the plan says")
+        elif world.fault("offer declined", 0.2):
+            await offer.decline("Too busy")
+        elif world.fault("offer questioned", 0.2):
+            await offer.ask("In what order?")
+        elif world.fault("offer accepted and left", 0.1):
+            await offer.accept(attest=True)
+        else:
+            return await offer.take(attest=True, lease_seconds=LEASE_SECONDS)
+    return None
 
 
 async def _hold(process, work, outside, jobs):
@@ -147,6 +166,9 @@ async def _hold(process, work, outside, jobs):
 async def _leaves_on_purpose(world, work):
     if world.fault("pause", 0.01):
         await work.pause(world.random.choice((None, timedelta(seconds=5))))
+    elif world.fault("handoff", 0.02):
+        receiver = world.random.choice((None, "agent 1", "agent 2", "nobody"))
+        await work.hand_off(to=receiver, next_action="Carry on", expires_seconds=20)
     return not work.is_held
 
 
@@ -216,6 +238,8 @@ async def person_on_call(process, outside):
         for workflow in (await call("list_workflows", needs_attention=True, limit=100))["items"]:
             on, reason = {"workflow_id": workflow["id"]}, workflow["attention"]["reason"]
             with suppress(onward.Error):
+                if reason == "reserved" and process.world.random.random() < 0.8:
+                    continue  # offers expire by themselves
                 if reason != "in_doubt":
                     await call("reopen_workflow" if reason == "dead_letter" else "wake_work", **on)
                     continue

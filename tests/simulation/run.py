@@ -1,11 +1,12 @@
 """Runs one seed: faults for a number of operations, then calm until all work has ended, then the verdict."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
+from onward.care.verify import verify
 from tests.simulation.actors import Jobs, Outside, Process, person_on_call, plain_agent, sdk_agent
-from tests.simulation.checker import Broken, Checker
+from tests.simulation.checker import Broken, Checker, require
 from tests.simulation.world import World
 
 SDK_AGENTS, PLAIN_AGENTS = 16, 3
@@ -59,6 +60,8 @@ async def _simulate(database, seed, operations):
             workflows = await world.checker.check_the_end(world.service, outside)
         finally:
             _bury(everyone)
+    problems = (await verify(world.settings, lambda *_: nullcontext(lambda _: None))).problems
+    require(not problems, "the stored data is sound", problems[:3])
     return Summary(world.operations, workflows, world.faults, world.history.hexdigest())
 
 

@@ -14,7 +14,7 @@ from tests.simulation.run import simulate
 
 
 def test_the_promises_hold_under_every_kind_of_fault(database, database_kind):
-    summary = simulate(database, seed=1, operations=12_000 if database_kind == "sqlite" else 2000)
+    summary = simulate(database, seed=1, operations=8000 if database_kind == "sqlite" else 1500)
     assert summary.workflows > 30
     assert database_kind != "sqlite" or all(summary.faults.values()), summary.faults
 

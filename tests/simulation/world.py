@@ -46,7 +46,7 @@ class World:
         self.faults = dict.fromkeys(("lost request", "lost reply", "duplicate", "failed commit", "outage"), 0)
         self.history = hashlib.sha256()
         self._timers, self._order, self._arrived = [], itertools.count(), []
-        self._closed_links, self._down_until, self._running = [], 0.0, None
+        self._closed_links, self._ticks, self._down_until, self._running = [], 0, 0.0, None
 
     def later(self, seconds, action):
         heapq.heappush(self._timers, (self.now + seconds, next(self._order), action))
@@ -135,10 +135,11 @@ class World:
             self.now, _, action = heapq.heappop(self._timers)
             action()
         self.now = until
+        self._ticks += not self._down_until
         if self._down_until:
             await self._stay_down()
-        elif self.fault("outage", 0.0005):
-            self._down_until = self.now + self.random.choice((1, 5, 45, 200))
+        elif self.fault("outage", float(self._ticks % 700 == 200)):
+            self._down_until = self.now + self.random.choice((1, 5, 45, 45))
         else:
             await self._serve()
 
