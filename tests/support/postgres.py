@@ -50,13 +50,13 @@ def pgbouncer_binary():
 @contextmanager
 def throwaway_postgres(binaries, durable=False):
     """Yields the URL of a new server, which is gone afterwards."""
-    with _folder() as folder:
+    with unprivileged_folder() as folder:
         password, port = secrets.token_hex(12), free_port()
         (folder / "password").write_text(password)
         # The plain password exchange is many times quicker than SCRAM, and every test opens new connections.
         initdb = [binaries / "initdb", "-D", "data", "-U", "tester", "--pwfile=password", "--auth=password"]
         initdb += ["--no-sync", "--encoding=UTF8", "--locale=C"]
-        subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **_unprivileged())
+        subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **unprivileged())
         options = [f"--{name}={value}" for name, value in (_LOOPBACK_ONLY | ({} if durable else _UNSYNCED)).items()]
         url = f"postgresql://tester:{password}@127.0.0.1:{port}/postgres"
         with _running([binaries / "postgres", "-D", "data", f"--port={port}", *options], folder, url):
@@ -67,7 +67,7 @@ def throwaway_postgres(binaries, durable=False):
 def pgbouncer(url):
     """A pooler in transaction mode, with fewer connections than its clients open. Yields the URL to use."""
     target, port = urlsplit(url), free_port()
-    with _folder() as folder:
+    with unprivileged_folder() as folder:
         (folder / "users").write_text(f'"{unquote(target.username)}" "{unquote(target.password or "")}"\n')
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host={target.hostname} port={target.port or 5432}\n"
@@ -80,17 +80,17 @@ def pgbouncer(url):
             yield pooled
 
 
-def _unprivileged():
+def unprivileged():
     """Neither program will run as root."""
     nobody = pwd.getpwnam("nobody")
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 @contextmanager
-def _folder():
+def unprivileged_folder():
     # pytest's own temporary folders are closed to other users.
     with tempfile.TemporaryDirectory(prefix="onward-test-") as folder:
-        if account := _unprivileged():
+        if account := unprivileged():
             os.chown(folder, account["user"], account["group"])
         yield Path(folder)
 
@@ -103,7 +103,7 @@ def _running(command, folder, url):
             return run_sql(url, "SELECT 1", schema=None)
 
     with (folder / "log").open("wb") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, **_unprivileged())
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, **unprivileged())
     try:
         eventually(answers)
         yield

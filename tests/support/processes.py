@@ -39,7 +39,7 @@ def run_onward(*arguments, stdin="", **settings):
 class ServerProcess(ExitStack):
     """`onward serve` on a free loopback port. Whatever is left of it is killed at the end."""
 
-    def __init__(self, log, *arguments, port=None, **settings):
+    def __init__(self, log, *arguments, port=None, variables=(), **settings):
         super().__init__()
         self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -47,7 +47,7 @@ class ServerProcess(ExitStack):
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 [*ONWARD, "serve", "--port", str(self.port), *arguments],
-                env=environment(**settings),
+                env=environment(**settings) | dict(variables),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
