@@ -62,6 +62,11 @@ def test_steps_reach_the_database_that_run_was_given_from_any_folder(shell):
     assert shell.json("show", "job", "--database", "other.db")["workflow"]["step_count"] == 1
 
 
+def test_a_command_finds_onward_when_it_is_not_on_the_path(shell):
+    output = shell.onward("run", "job", "--", "onward", "step", "a", "--", "/bin/echo", "hi", PATH=str(shell.folder))[0]
+    assert output == "hi\n"
+
+
 def test_input_and_the_usual_signal_handling_reach_the_command(shell):
     running = shell.start("run", "job", "--", "sh", "-c", "cat; yes | head -1", stdin=subprocess.PIPE)
     running.stdin.write(b"typed\n")

@@ -41,13 +41,13 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_target
 
 
-def connected(target: str | None, *, may_create: bool = False) -> "Client":
+def connected(target: str | None, *, may_create: bool = False, timeout: float = PATIENCE_SECONDS) -> "Client":
     """A client for a command that holds no work. A mistyped path must not pass for an empty database."""
     from onward.client import connect
 
     if target and "://" not in target and not may_create and not Path(target).expanduser().exists():
         raise Error(f"There is no database at {target}. Check --database.")
-    return connect(target, timeout=PATIENCE_SECONDS, link=False)
+    return connect(target, timeout=timeout, link=False)
 
 
 @contextmanager

@@ -61,8 +61,8 @@ def list_handoffs(target: str | None, limit: int, scope_id: str | None, as_json:
 def show(target: str | None, name: str, revision: int | None, folder: str, as_json: bool) -> None:
     """Show a handoff and its history. An open offer is checked here, to show any drift."""
     from onward.cli.timeline import local_time
+    from onward.cli.wording import words
     from onward.wire.offers import Continuity
-    from onward.wire.wording import words
 
     with connected(target) as client:
         handoff = client.handoff(name, revision)

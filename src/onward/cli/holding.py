@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Coroutine, Sequence
@@ -22,11 +23,11 @@ from onward.cli.output import one_line
 from onward.cli.program import Program
 from onward.cli.remedies import advice
 from onward.cli.terminal import Terminal
+from onward.cli.wording import state_of
 from onward.client import AsyncClient, AsyncWork
 from onward.errors import Error, InDoubt, LeaseLost
 from onward.settings import Settings
 from onward.wire.views import RecoveryPackage, WorkflowView
-from onward.wire.wording import state_of
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 INTERRUPTED_SECONDS = 10
@@ -179,6 +180,7 @@ class Holder:
             variables.BRIEF: brief if len(brief) <= VARIABLE_CHARACTERS else await work.brief(VARIABLE_CHARACTERS),
             variables.BRIEF_FILE: str(folder / "brief.md"),
             variables.RUN_FOLDER: str(folder),
+            "PATH": _search_path(),
         }
         environment.pop(variables.EFFECT_KEY, None)
         inherited_url = environment.pop("ONWARD_URL", "").strip()
@@ -186,15 +188,19 @@ class Holder:
         if "://" not in place:
             place = str(Path(place).expanduser().resolve())  # the command may change its folder
         environment["ONWARD_URL" if place.startswith(WEB) else "ONWARD_DATABASE"] = place
-        if not shutil.which("onward"):  # we were started by our full path, and the command will want `onward step`
-            environment["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
         return environment
 
 
 def require_program(command: Sequence[str]) -> None:
     """Before any work is touched, because a typing mistake must not spend its recovery budget."""
-    if not shutil.which(command[0]):
+    if not shutil.which(command[0], path=_search_path()):
         raise Error(f"Cannot run {shlex.quote(command[0])}: no executable file has that name. Check it and PATH.")
+
+
+def _search_path() -> str:
+    """A command will want `onward step` even if `onward` was started by its full path."""
+    ours = [] if shutil.which("onward") else [sysconfig.get_path("scripts")]
+    return os.pathsep.join(os.get_exec_path() + ours)
 
 
 def say(work: AsyncWork, news: str) -> None:

@@ -51,7 +51,7 @@ def list_work(target: str | None, attention: bool, limit: int, as_json: bool, **
 
 
 def _echo(workflows: list["WorkflowView"]) -> None:
-    from onward.wire.wording import state_of
+    from onward.cli.wording import state_of
 
     if urgent := [each for each in workflows if each.attention]:
         click.secho("Needs attention", bold=True)

@@ -87,7 +87,7 @@ def wake(target: str | None, name: str, as_json: bool) -> None:
 
 def report(workflow: "WorkflowView", as_json: bool) -> None:
     """Where the work stands after a change."""
-    from onward.wire.wording import state_of
+    from onward.cli.wording import state_of
 
     if as_json:
         echo_json(workflow)

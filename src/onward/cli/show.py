@@ -132,7 +132,7 @@ def _echo_attention(workflow: "WorkflowView", doubts: list["DoubtView"], late: d
 
 def _echo_facts(workflow: "WorkflowView", files: list[str]) -> None:
     from onward.cli.timeline import local_time
-    from onward.wire.wording import state_of
+    from onward.cli.wording import state_of
 
     hold, state = workflow.hold, state_of(workflow)
     if hold:

@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from onward.cli.output import printable
+from onward.cli.wording import tell, words
 from onward.wire.views import EventView, NoteView
-from onward.wire.wording import tell, words
 from onward.wire.work import StepView
 
 # Frequent, or said better by the event beside it.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onward.cli.connection import connected, every, found, target_options
+from onward.cli.connection import connected, every, target_options
 from onward.cli.output import json_option, printable
 from onward.cli.remedies import advice
 from onward.errors import Error
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onward.wire.work import StepView
 
 POLL_SECONDS = 0.25
+OUTAGE_SECONDS = 60  # long enough for a server to restart
 BACKLOG = 20  # events and steps from before the command began
 ENDED = ("completed", "cancelled", "dead_letter")
 
@@ -34,12 +35,11 @@ def watch(target: str | None, name: str | None, as_json: bool) -> None:
 
     With NAME it ends when the work does, with status 0 only if the work completed. JSON comes one object a line.
     """
-    if name is None:
-        with connected(target) as client:
+    with connected(target, timeout=OUTAGE_SECONDS) as client:
+        if name is None:
             _watch_all(client, as_json)
-    else:
-        with found(target, name) as (client, workflow):
-            _watch_one(client, workflow.id, as_json)
+        else:
+            _watch_one(client, client.call("find_work", name=name)["id"], as_json)
 
 
 def _watch_all(client: "Client", as_json: bool) -> None:
