@@ -58,7 +58,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     s3_bucket: str = ""
     s3_endpoint_url: str = ""
     s3_region: str = ""
-    upload_url_seconds: Positive = 900
+    upload_url_seconds: Annotated[int, Meta(ge=1, le=604_800)] = 900  # S3 refuses a signature that lasts longer
 
     model_url: Annotated[str, Meta(pattern=r"^(https?://[!-~]+)?\Z")] = ""
     model_name: str = ""

@@ -14,7 +14,9 @@ import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.support.agents import ok, refused
+from onward.errors import Error
+from onward.settings import Settings
+from tests.support.agents import invalid, ok, refused
 from tests.support.processes import free_port
 from tests.support.waiting import eventually
 
@@ -103,6 +105,8 @@ def test_storage_that_is_only_half_set_up_says_what_is_missing(start_server, mon
 
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "credentials" in complaint()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+    ok(ada.act(ada.start(), "artifacts/upload-url", name="report"))  # once they are there, with no restart
     monkeypatch.setitem(sys.modules, "botocore.exceptions", None)
     assert "extra" in complaint()
 
@@ -110,3 +114,16 @@ def test_storage_that_is_only_half_set_up_says_what_is_missing(start_server, mon
 def test_a_name_cannot_climb_out_of_its_folder(ada):
     for name in ("..", "../../other/report", "a/./b", "..\\report"):
         refused(ada.act(ada.start(), "artifacts/upload-url", name=name), 422, "SCHEMA_VALIDATION_FAILED")
+
+
+def test_no_url_is_signed_that_aws_would_refuse(start_server):
+    ada = start_server(s3_bucket="reports", s3_region="eu-north-1").agent("ada")
+    work = ada.start()
+    longest = ok(ada.act(work, "artifacts/upload-url", name="𠀀" * 225))  # only signed: nothing is sent there
+
+    assert longest["upload_url"].startswith("https://reports.s3.eu-north-1.amazonaws.com/workflows/")
+    assert len(longest["storage_key"].encode()) <= 1024
+    invalid(ada.act(work, "artifacts/upload-url", name="𠀀" * 255))
+    invalid(ada.act(work, "artifacts/upload-url", name="report", content_type="text/csv\r\nx: y"))
+    with pytest.raises(Error, match="604800"):
+        Settings.from_environment(upload_url_seconds=604_801)

@@ -1,6 +1,13 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
+
+
+class RawReply(NamedTuple):
+    body: bytes
+    status: int = 200
+    headers: dict = {}
 
 
 def draft(**fields):
@@ -15,7 +22,7 @@ def draft(**fields):
 class ScriptedModel(ThreadingHTTPServer):
     """An OpenAI-compatible endpoint on loopback.
 
-    Each of `script` answers one request: a draft, any text, an HTTP status, or a function that returns one of those.
+    Each of `script` answers one request: a draft, any text, a status, a RawReply, or a function that returns one.
     """
 
     def __init__(self):
@@ -38,12 +45,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
         answer = self.server.script.pop(0) if self.server.script else draft()
         answer = answer() if callable(answer) else answer
-        content = answer if isinstance(answer, str) else json.dumps(answer)
-        body = json.dumps({"choices": [{"message": {"role": "assistant", "content": content}}]}).encode()
-        self.send_response(answer if isinstance(answer, int) else 200)
-        self.send_header("Content-Length", str(len(body)))
+        if not isinstance(answer, RawReply):
+            content = answer if isinstance(answer, str) else json.dumps(answer)
+            body = json.dumps({"choices": [{"message": {"role": "assistant", "content": content}}]}).encode()
+            answer = RawReply(body, answer if isinstance(answer, int) else 200)
+        self.send_response(answer.status)
+        for name, value in {"Content-Length": len(answer.body), **answer.headers}.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(answer.body)
 
     def log_message(self, *_):
         pass

@@ -19,6 +19,8 @@ Verification = Literal["unverified", "verified", "failed"]
 HoldReason = Literal["paused", "backing_off", "in_doubt", "reserved", "review"]
 AttentionReason = Literal["in_doubt", "dead_letter", "stalled", "paused", "reserved", "review"]
 
+MAX_UPLOAD_NAME_BYTES = 900  # with its folders, an S3 key has 1,024
+
 Title = Annotated[str, Meta(min_length=1, max_length=200)]
 Objective = Annotated[str, Meta(min_length=1, max_length=10_000)]
 Tag = Annotated[str, Meta(max_length=64)]
@@ -210,9 +212,12 @@ class OnArtifact(OnWorkflow, kw_only=True):
 
 class RequestUpload(OnWorkflow, kw_only=True):
     name: ArtifactName
-    content_type: ContentType | None = None
+    # It is signed, so the upload must be able to send it as a header.
+    content_type: Annotated[str, Meta(max_length=128, pattern=r"^[ -~]*(?![\s\S])")] | None = None
 
     def __post_init__(self) -> None:
         # Storage that tidies paths would let such a key reach the files of other workflows.
         if {".", ".."} & set(self.name.replace("\\", "/").split("/")):
             raise ValueError("No part of `name` may be `.` or `..`")
+        if len(self.name.encode()) > MAX_UPLOAD_NAME_BYTES:
+            raise ValueError(f"`name` may take {MAX_UPLOAD_NAME_BYTES} bytes in UTF-8 at most")
