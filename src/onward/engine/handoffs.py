@@ -6,7 +6,7 @@ from msgspec.json import Decoder, encode
 from msgspec.structs import replace
 
 from onward.engine.queries import numbered
-from onward.engine.reading import Where, page, read_cursor
+from onward.engine.reading import Where, fitting, page, read_cursor
 from onward.rules.handoff.model import ANYONE, Entry, Revision, Transfer
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import Step
@@ -107,11 +107,10 @@ async def transfers(store: Store, caller: Caller, request: ListHandoffs) -> Page
         where.add("revision = (SELECT head FROM journals j WHERE j.scope_id = t.scope_id)")
     if request.cursor:
         where.add(f"({order}) < (?, ?, ?)", *read_cursor("handoffs", request.cursor, int, str, int))
-    sql = (
-        f"SELECT {order}, body FROM transfers t {where} ORDER BY created_at DESC, scope_id DESC, revision DESC LIMIT ?"
-    )
+    size = "(SELECT octet_length(r.body) FROM revisions r WHERE r.scope_id = t.scope_id AND r.revision = t.revision)"
+    sql = f"SELECT {order}, body, {size} FROM transfers t {where} ORDER BY {order.replace(',', ' DESC,')} DESC LIMIT ?"
     rows = await store.scan(sql, *where.values, limit + 1)
-    return page("handoffs", [(row[:3], _transfer(row[3])) for row in rows], limit)
+    return page("handoffs", [(row[:3], _transfer(row[3])) for row in rows], fitting((row[4] for row in rows), limit))
 
 
 async def inbox(store: Store, caller: Caller, limit: int) -> tuple[list[Transfer], list[Transfer]]:
@@ -135,9 +134,9 @@ async def timeline(store: Store, scope_id: str, cursor: str | None, limit: int) 
     """Work records and revisions, oldest first. A revision comes after the position at which it was committed."""
     name = f"timeline {scope_id}"
     position, revision = read_cursor(name, cursor, int, int) if cursor else (0, 0)
-    records = (
-        "SELECT body FROM entries WHERE scope_id = ? AND position > ? AND kind <> 'content' ORDER BY position LIMIT ?"
-    )
+    source = "FROM entries WHERE scope_id = ? AND position > ? AND kind <> 'content' ORDER BY position LIMIT ?"
+    sizes = await store.scan(f"SELECT octet_length(body) {source}", scope_id, position, limit)
+    limit, records = fitting((size for (size,) in sizes), limit), f"SELECT body {source}"
     commits = "SELECT body FROM transfers WHERE scope_id = ? AND revision > ? ORDER BY revision LIMIT ?"
     rows: list[Entry | Transfer] = [_entry(row[0]) for row in await store.scan(records, scope_id, position, limit + 1)]
     rows += [_transfer(row[0]) for row in await store.fetch(commits, scope_id, revision, limit + 1)]

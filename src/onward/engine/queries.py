@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.json import Decoder
 
-from onward.engine.reading import Where, page, read_cursor
+from onward.engine.reading import Where, fitting, page, read_cursor
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import ANY_TAG, RANKS, Artifact, Checkpoint, Step, Workflow
 from onward.store.base import Store
@@ -18,6 +18,7 @@ from onward.wire.work import ListSteps, TakeWork
 SMALL_RESULT_BYTES = 8192
 CANDIDATES = 32
 SHORTEST_ID_PREFIX = 4  # or a mistyped short name would often pick other work
+DESCRIPTION_BYTES = "(SELECT octet_length(body) FROM descriptions WHERE workflow_id = w.id)"
 
 _workflow = Decoder(Workflow).decode
 _checkpoint = Decoder(Checkpoint).decode
@@ -47,11 +48,13 @@ async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Pag
             where.add(f"EXISTS (SELECT 1 FROM descriptions WHERE workflow_id = w.id AND ({like}))", pattern, pattern)
         if request.cursor:
             where.add(f"({', '.join(order)}) < (?, ?)", *read_cursor("workflows", request.cursor, int, str))
-        sql = f"SELECT w.body FROM {source} {where} ORDER BY {order[0]} DESC, {order[1]} DESC LIMIT ?"
-        for (body,) in await (store.scan if len(where.values) > 1 else store.fetch)(sql, *where.values, limit + 1):
+        sql = f"SELECT w.body, {DESCRIPTION_BYTES} FROM {source} {where} ORDER BY {' DESC, '.join(order)} DESC LIMIT ?"
+        for body, size in await (store.scan if len(where.values) > 1 else store.fetch)(sql, *where.values, limit + 1):
             workflow = _workflow(body)
-            found[workflow.created_at, workflow.id] = workflow
-    return page("workflows", sorted(found.items(), key=lambda item: item[0], reverse=True), limit)
+            found[workflow.created_at, workflow.id] = (workflow, size)
+    newest = sorted(found, reverse=True)
+    limit = fitting((found[place][1] for place in newest), limit)
+    return page("workflows", [(place, found[place][0]) for place in newest], limit)
 
 
 async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int, min_score: int) -> Page[Workflow]:
@@ -67,12 +70,9 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
     order = "q.rank, q.since, q.workflow_id"
     if request.cursor:
         where.add(f"({order}) > (?, ?, ?)", *read_cursor("queue", request.cursor, int, int, str))
-    sql = (
-        f"SELECT {order}, w.body FROM queue q JOIN workflows w ON w.id = q.workflow_id {where} ORDER BY {order} LIMIT ?"
-    )
-    return page(
-        "queue", [(row[:3], _workflow(row[3])) for row in await store.fetch(sql, *where.values, limit + 1)], limit
-    )
+    source = f"queue q JOIN workflows w ON w.id = q.workflow_id {where} ORDER BY {order} LIMIT ?"
+    rows = await store.fetch(f"SELECT {order}, w.body, {DESCRIPTION_BYTES} FROM {source}", *where.values, limit + 1)
+    return page("queue", [(row[:3], _workflow(row[3])) for row in rows], fitting((row[4] for row in rows), limit))
 
 
 async def takeable(store: Store, caller: Caller, request: TakeWork) -> list[str]:
@@ -94,7 +94,7 @@ async def matching(store: Store, caller: Caller, text: str, scope_id: str | None
         where = Where().add(condition, *values).visible("scope_id", caller)
         if scope_id:
             where.add("scope_id = ?", scope_id)
-        if rows := await store.fetch(f"SELECT {column} FROM {table} {where} LIMIT 10", *where.values):
+        if rows := await store.fetch(f"SELECT {column} FROM {table} {where} ORDER BY 1 LIMIT 10", *where.values):
             return [row[0] for row in rows]
     return []
 
@@ -109,11 +109,16 @@ async def numbered(
     limit: int,
     *,
     newest_first: bool,
+    may_end_early: bool = True,
 ) -> Page[Sequence[Any]]:
-    """A page in the order of a numbered column."""
+    """A page in the order of a numbered column. Large bodies are fetched only once their sizes show that they fit."""
     if cursor:
         where.add(f"{column} {'<' if newest_first else '>'} ?", *read_cursor(name, cursor, int))
-    sql = f"SELECT {column}, {select} {where} ORDER BY {column} {'DESC' if newest_first else 'ASC'} LIMIT ?"
+    rest = f"{where} ORDER BY {column} {'DESC' if newest_first else 'ASC'} LIMIT ?"
+    if may_end_early:
+        sizes = await store.fetch(f"SELECT {select.replace('body', 'octet_length(body)')} {rest}", *where.values, limit)
+        limit = fitting((size for (size,) in sizes), limit)
+    sql = f"SELECT {column}, {select} {rest}"
     return page(name, [(row[:1], row[1:]) for row in await store.fetch(sql, *where.values, limit + 1)], limit)
 
 
@@ -140,7 +145,9 @@ async def events(
 
 async def artifacts(store: Store, workflow_id: str, cursor: str | None, limit: int) -> Page[ArtifactView]:
     name, where = f"artifacts {workflow_id}", _of(workflow_id)
-    rows = await numbered(store, name, "body FROM artifacts", where, "number", cursor, limit, newest_first=False)
+    rows = await numbered(
+        store, name, "body FROM artifacts", where, "number", cursor, limit, newest_first=False, may_end_early=False
+    )
     return rows.of(lambda row: _artifact(row[0]).view)
 
 
@@ -163,7 +170,15 @@ async def steps(store: Store, request: ListSteps) -> Page[Step]:
     select = f"{', '.join(Step.__struct_fields__[:-1])}, {result} FROM steps"
     name, where = f"steps {request.workflow_id}", _of(request.workflow_id)
     rows = await numbered(
-        store, name, select, where, "number", request.cursor, request.limit, newest_first=request.newest_first
+        store,
+        name,
+        select,
+        where,
+        "number",
+        request.cursor,
+        request.limit,
+        newest_first=request.newest_first,
+        may_end_early=False,
     )
     return rows.of(lambda row: Step(*row))
 

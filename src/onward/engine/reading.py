@@ -2,6 +2,7 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ from onward.store.base import Unavailable
 from onward.wire.base import MAX_INT64, Page
 
 T = TypeVar("T")
+PAGE_BYTES = 8 * 1_048_576
 
 
 async def read(
@@ -89,6 +91,11 @@ def read_cursor(list_name: str, cursor: str, *types: type) -> list[Any]:
     if not (usable and tuple(map(type, position)) == types and write_cursor(list_name, position) == cursor):
         raise Refusal("BAD_REQUEST", "This list did not issue that cursor. List again without one.", cursor=cursor)
     return position
+
+
+def fitting(sizes: Iterable[int], limit: int) -> int:
+    """How many items to put in a page. It ends early, with the one that takes it past PAGE_BYTES."""
+    return min(limit, next((count for count, total in enumerate(accumulate(sizes), 1) if total > PAGE_BYTES), limit))
 
 
 def page(list_name: str, found: Sequence[tuple[Sequence[Any], T]], limit: int) -> Page[T]:

@@ -1,12 +1,12 @@
 """Reads of collections, each a range of an index."""
 
-from onward.engine.reading import Where
+from onward.engine.reading import Where, fitting
 from onward.rules.records import Record
 from onward.store.base import Store
 from onward.store.tables import TABLES
 from onward.wire.records import LAST_CHARACTER, CollectionNames, ReadRecords, Records, RecordView, Span
 
-SMALL_BYTES, PAGE_BYTES = 8192, 8 * 1_048_576
+SMALL_BYTES = 8192
 
 
 async def names(store: Store, scope_id: str, span: Span) -> CollectionNames:
@@ -24,11 +24,8 @@ async def read(store: Store, scope_id: str, request: ReadRecords) -> Records:
     columns = f"length(value), CASE WHEN length(value) <= {SMALL_BYTES} THEN value END" if request.values else "0, NULL"
     sql = f"SELECT name, {columns} FROM records {where} {_ordered(request)}"
     rows = await store.fetch(sql, *where.values, request.limit + 1)
-    found: dict[str, bytes | None] = {}
-    room = PAGE_BYTES
-    for name, size, value in rows[: request.limit]:
-        if room > 0:
-            found[name], room = value if size else b"", room - size
+    count = fitting((row[1] for row in rows), request.limit)
+    found: dict[str, bytes | None] = {name: value if size else b"" for name, size, value in rows[:count]}
     if large := [(scope_id, request.collection, name) for name, value in found.items() if value is None]:
         found |= {name: value for *_, name, value in await store.select(TABLES[Record], large)}
     items = [RecordView(name, value) for name, value in found.items() if value is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from onward.engine import queries
@@ -106,13 +107,14 @@ async def get_stats(call: Call, request: Nothing) -> views.Stats:
     counts = await queries.counters(store, call.caller)
     recent = await queries.recently_updated(store, call.caller, 200)
 
-    def scores(ledger: Ledger) -> list[int]:
-        want_context(ledger, recent)
-        return [evaluation_of(ledger, workflow).score for workflow in recent]
+    def scores(some: list[Workflow], ledger: Ledger) -> list[int]:
+        want_context(ledger, some)
+        return [evaluation_of(ledger, workflow).score for workflow in some]
 
     bands = dict.fromkeys(("0-19", "20-39", "40-59", "60-79", "80-100"), 0)
-    for score in await call.read(scores):
-        bands[list(bands)[min(score // 20, 4)]] += 1
+    for start in range(0, len(recent), 10):  # a few at a time, because a checkpoint may be large
+        for score in await call.read(partial(scores, recent[start : start + 10])):
+            bands[list(bands)[min(score // 20, 4)]] += 1
     statuses = {status: counts.get(status, 0) for status in lifecycle.NEXT_STATUSES}
     recovered = counts.get("recovered")
     return views.Stats(
