@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from benchmarks.comparisons import COMPARISONS
+from benchmarks.figures import Timing
 from onward.version import __version__
 
 
@@ -29,8 +30,10 @@ def main(names: tuple[str, ...], rounds: int) -> None:
         for _ in range(rounds):
             with tempfile.TemporaryDirectory(prefix="onward-bench-") as scratch:
                 results.append(list(comparison(Path(scratch))))
-        for figures in zip(*results, strict=True):
-            ranked = sorted(figures, key=lambda figure: figure.value)
+        lines = [sorted(figures, key=lambda figure: figure.value) for figures in zip(*results, strict=True)]
+        if isinstance(lines[0][0], Timing):
+            lines.sort(key=lambda ranked: -ranked[rounds // 2].value)
+        for ranked in lines:
             spread = f"  (rounds: {ranked[0].value:.3g} to {ranked[-1].value:.3g})" if rounds > 1 else ""
             click.echo(f"  {ranked[rounds // 2]}{spread}")
 

@@ -1,11 +1,19 @@
 """Each comparison takes an empty folder, runs Onward and a peer one after the other, and yields figures."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
-from benchmarks import peers, rest, sdk
+from benchmarks import costs, peers, rest, scale, sdk
 from benchmarks.figures import Cost, Figure, Ratio
-from benchmarks.processes import in_fresh_process, onward_server, postgres
+from benchmarks.processes import databases, in_fresh_process, onward_server, postgres
+from benchmarks.survey import checkout, hook_event
+from benchmarks.survey import survey as survey_of
+from tests.support.processes import ONWARD, environment
 
 Comparison = Callable[[Path], Iterator[Figure]]
 COMPARISONS: dict[str, Comparison] = {}
@@ -14,6 +22,18 @@ COMPARISONS: dict[str, Comparison] = {}
 def comparison(function: Comparison) -> Comparison:
     COMPARISONS[function.__name__.replace("_", "-")] = function
     return function
+
+
+def on_both(function: Callable[[Path, Callable[[], str]], Iterator[Figure]]) -> None:
+    """A comparison for each database. It also takes a maker of empty databases."""
+    for kind in ("sqlite", "postgres"):
+
+        def run(scratch: Path, kind: str = kind) -> Iterator[Figure]:
+            with databases(kind, scratch) as new_database:
+                yield from function(scratch, new_database)
+
+        run.__name__, run.__doc__ = f"{function.__name__}_{kind}", function.__doc__
+        comparison(run)
 
 
 @comparison
@@ -38,10 +58,12 @@ def rest_postgres(scratch: Path) -> Iterator[Figure]:
 
 @comparison
 def sdk_steps(scratch: Path) -> Iterator[Figure]:
-    """64 async agents through a server on SQLite: synced steps of 1 kB against Restate's."""
-    with onward_server(scratch, str(scratch / "onward.db")) as server:
-        ours = in_fresh_process(sdk.async_steps, server.url, server.key, agents=64, steps=200)
-    yield Ratio(ours, in_fresh_process(peers.restate, scratch, agents=64, steps=200), at_least=2)
+    """Async steps of 1 kB through a server, against Restate's: 64 agents on SQLite, on PostgreSQL, then 1 on SQLite."""
+    for kind, agents, steps, goal in (("sqlite", 64, 500, 3), ("postgres", 64, 500, 1.5), ("sqlite", 1, 3000, 2)):
+        with databases(kind, scratch) as new_database, onward_server(scratch, new_database()) as server:
+            ours = in_fresh_process(sdk.async_steps, server.url, server.key, agents=agents, steps=steps)
+        with TemporaryDirectory(dir=scratch) as folder:
+            yield Ratio(ours, in_fresh_process(peers.restate, Path(folder), agents=agents, steps=steps), at_least=goal)
 
 
 @comparison
@@ -71,3 +93,60 @@ def takeover(scratch: Path) -> Iterator[Figure]:
     """From kill -9 of a holder to the first step of a standby, through a server with default timings."""
     with onward_server(scratch, str(scratch / "onward.db")) as server:
         yield Cost("Takeover", sdk.takeover_seconds(server.url, server.key), "s", at_most=1.3)
+
+
+@on_both
+def survey(scratch: Path, new_database: Callable[[], str]) -> Iterator[Figure]:
+    """Each feature through each interface, slowest first. Large is 200 kB results in work of 2,000 steps."""
+    with onward_server(scratch, database := new_database()) as server:
+        yield from survey_of(server, database, scratch)
+
+
+@on_both
+def many_workflows(scratch: Path, new_database: Callable[[], str]) -> Iterator[Figure]:
+    """From 100,000 workflows to 1,000,000. Filling takes some minutes and 4 GB of disk."""
+    small, large = new_database(), new_database()
+    scale.fill_with_workflows(small, 100_000)
+    scale.fill_with_workflows(large, 1_000_000)
+    with onward_server(scratch, small) as one, onward_server(scratch, large) as other:
+        yield from scale.workflows(one, other)
+
+
+@on_both
+def long_history(scratch: Path, new_database: Callable[[], str]) -> Iterator[Figure]:
+    """From 2,000 steps in a workflow to 20,000, and from 10,000 records in a scope to 100,000."""
+    with onward_server(scratch, new_database()) as small, onward_server(scratch, new_database()) as large:
+        yield from scale.steps(small, large, (2000, 20_000))
+        yield from scale.records(small, large, (10_000, 100_000))
+
+
+@on_both
+def many_holders(scratch: Path, new_database: Callable[[], str]) -> Iterator[Figure]:
+    """One server keeps 10,000 workflows alive, and then all their holders are killed."""
+    with onward_server(scratch, new_database()) as server:
+        yield from costs.many_holders(server, 10_000)
+
+
+@comparison
+def stored_bytes(scratch: Path) -> Iterator[Figure]:
+    """The SQLite file after 20,000 steps of 1 kB."""
+    yield costs.stored_bytes(scratch / "onward.db")
+
+
+@comparison
+def start_up(scratch: Path) -> Iterator[Figure]:
+    """Commands, on the default database, against `python -c "import asyncio, json"`."""
+    where = {"cwd": checkout(scratch / "checkout"), "env": environment(home=scratch)}
+    subprocess.run([*ONWARD, "submit", "something"], check=True, capture_output=True, **where)
+    yield costs.start_up("onward list", [*ONWARD, "list"], **where)
+    event = hook_event(scratch / "checkout", "SessionStart")
+    yield costs.start_up("A hook", [*ONWARD, "hook", "--host", "claude"], event, **where)
+
+
+@comparison
+def slow_disk(scratch: Path) -> Iterator[Figure]:
+    """Reads while 8 agents write and every commit on SQLite takes 5 ms longer."""
+    (scratch / "sitecustomize.py").write_text(costs.SLOW_DISK)
+    path = os.pathsep.join([str(scratch), *sys.path])
+    with patch.dict(os.environ, PYTHONPATH=path), onward_server(scratch, str(scratch / "onward.db")) as server:
+        yield from costs.reads_beside_slow_commits(server)

@@ -4,9 +4,10 @@ import multiprocessing
 import os
 import subprocess
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import httpx2
 import psutil
 
 from benchmarks.figures import Rate
-from tests.support.postgres import postgres_binaries, throwaway_postgres
+from tests.support.postgres import Postgres, postgres_binaries, throwaway_postgres
 from tests.support.processes import ServerProcess, free_port
 from tests.support.waiting import eventually
 
@@ -33,6 +34,7 @@ class OnwardServer:
     url: str
     port: int
     key: str
+    pid: int
     peak_megabytes: float = 0
 
 
@@ -41,7 +43,9 @@ def onward_server(scratch: Path, database: str) -> Iterator[OnwardServer]:
     """`onward serve` with default settings, but for the rate limit, which one key would soon reach."""
     with ServerProcess(scratch / "onward.log", database=database, home=scratch, rate_limit_requests=0) as running:
         running.wait_until_ready()
-        server = OnwardServer(running.url, running.port, running.agent("benchmark").key)
+        server = OnwardServer(
+            running.url, running.port, running.agent("benchmark", is_admin=True).key, running.process.pid
+        )
         process, finished = psutil.Process(running.process.pid), threading.Event()
 
         def watch_memory() -> None:
@@ -60,6 +64,16 @@ def postgres() -> AbstractContextManager[str]:
     if not (binaries := postgres_binaries()):
         raise click.ClickException("This comparison needs PostgreSQL installed. Install it, or name other comparisons.")
     return throwaway_postgres(binaries, durable=True)
+
+
+@contextmanager
+def databases(kind: str, scratch: Path) -> Iterator[Callable[[], str]]:
+    """Yields a maker of empty databases, "sqlite" or "postgres"."""
+    if kind == "sqlite":
+        yield lambda: str(scratch / f"{uuid.uuid4().hex}.db")
+    else:
+        with postgres() as url, ExitStack() as made:
+            yield lambda: made.enter_context(Postgres(url).empty_database())
 
 
 @contextmanager
