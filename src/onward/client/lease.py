@@ -131,7 +131,9 @@ class Lease:
         if not self._renewed or (self.ended and not self.effects_running):
             self.channel.leases.discard(self)
         elif self._renewing is None:
-            due = self._asked.monotonic + self.seconds / 3 - time.monotonic() if self.is_certain else 0
+            # Rounded down to a common beat, so that many leases are renewed in one frame and one commit.
+            beat = self.seconds / 30
+            due = (self._asked.monotonic // beat + 10) * beat - time.monotonic() if self.is_certain else 0
             self._timer = self.channel.loop.call_later(max(due, at_least), self.renew_now)
 
     def renew_now(self) -> None:

@@ -71,12 +71,13 @@ class Sweeper:
 
     async def detach(self, link: str) -> None:
         """A link has closed unannounced: tell each workflow that was held over it."""
+        closed_at = self._now()
         ids = [row[0] for row in await self._store.fetch("SELECT id FROM workflows WHERE link = ?", link)]
         for start in range(0, len(ids), CHUNK):
             await asyncio.gather(
                 *(
                     self._committer.submit(
-                        partial(deadlines.detach, workflow_id=workflow_id, link=link),
+                        partial(deadlines.detach, workflow_id=workflow_id, link=link, closed_at=closed_at),
                         needs=[(Workflow, (workflow_id,))],
                         urgent=True,
                     )

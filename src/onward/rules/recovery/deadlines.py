@@ -105,7 +105,7 @@ def sweep(ledger: Ledger, workflow_id: str) -> tuple[Workflow, Workflow] | None:
     return (workflow, settled(ledger, workflow)) if workflow else None
 
 
-def detach(ledger: Ledger, workflow_id: str, link: str) -> None:
+def detach(ledger: Ledger, workflow_id: str, link: str, closed_at: int) -> None:
     """The holder's link closed unannounced. An embedded holder is dead; a remote one has a moment to come back."""
     workflow = ledger.get(Workflow, workflow_id)
     if workflow is None:
@@ -118,6 +118,8 @@ def detach(ledger: Ledger, workflow_id: str, link: str) -> None:
     grace = 0
     if not lease.embedded:
         grace = int(ledger.settings.link_grace_seconds * SECOND)
-        workflow.heartbeat_at = ledger.now  # the open link was a sign of life until now
-    workflow.claim = replace(lease, link=None, reattach_by=ledger.now + grace)
+        workflow.heartbeat_at = ledger.now  # the open link was a sign of life
+    # Counted from the close, so that the last of many workflows on a link waits no longer than the first.
+    reattach_by = max(min(closed_at, ledger.now), workflow.credited_at) + grace
+    workflow.claim = replace(lease, link=None, reattach_by=reattach_by)
     settled(ledger, workflow)
