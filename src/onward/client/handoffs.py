@@ -1,7 +1,7 @@
 """Handoffs in the SDK: offering work, and checking and answering an offer."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -157,16 +157,23 @@ class AsyncHandoff:
     async def _observed(self, folder: Folder) -> list[Probe]:
         expected = self.view.fingerprint
         observed = await self._client._waiting.off_loop(lambda: fingerprint.observe(Path(folder), expected))
-        return observed + [await self._fetched(probe) for probe in expected if probe.kind == "artifact"]
+        return observed + await observe_artifacts(self._client.call, self.id, expected)
 
-    async def _fetched(self, probe: Probe) -> Probe:
+
+async def observe_artifacts(
+    call: Callable[..., Awaitable[Any]], workflow_id: str, expected: list[Probe]
+) -> list[Probe]:
+    """Fetch each attached file that a handoff names, and take its digest."""
+
+    async def fetched(probe: Probe) -> str:
         try:
-            content = await self._client.call("get_file", bytes, workflow_id=self.id, sha256=probe.value)
+            return sha256(await call("get_file", bytes, workflow_id=workflow_id, sha256=probe.value)).hexdigest()
         except Error as error:
             if error.code not in ("ARTIFACT_NOT_FOUND", "SCHEMA_VALIDATION_FAILED"):
                 raise
-            return Probe(probe.kind, probe.name, MISSING)
-        return Probe(probe.kind, probe.name, sha256(content).hexdigest())
+            return MISSING
+
+    return [Probe(probe.kind, probe.name, await fetched(probe)) for probe in expected if probe.kind == "artifact"]
 
 
 async def create_contract(

@@ -56,6 +56,7 @@ class Origin(Struct, frozen=True):
     caller: Caller
     request_id: str | None = None
     link: str | None = None
+    lease_token: str | None = None  # for a lease granted now, if the surface has chosen the token
 
 
 class Outage(NamedTuple):

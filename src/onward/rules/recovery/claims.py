@@ -82,7 +82,7 @@ def grant(
     assert workflow.lease is None
     if workflow.handoff:
         closing.on_grant(ledger, workflow)
-    token, now, agent_id = ledger.new_secret("lease_"), ledger.now, ledger.caller.agent_id
+    token, now, agent_id = ledger.origin.lease_token or ledger.new_secret("lease_"), ledger.now, ledger.caller.agent_id
     claim = workflow.claim = Claim(
         ledger.new_id(),
         agent_id,
