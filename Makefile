@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test simulate lint bench constraints
+.PHONY: demo test test-agents simulate lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/onward demo
@@ -11,6 +11,12 @@ demo: .venv/installed
 # Pass options to pytest with, for example, ARGS="-k claim".
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto $(ARGS)
+
+# The real Claude Code and Codex CLIs against a scripted model on loopback. Needs npm, and no account.
+AGENTS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
+test-agents: .venv/installed-dev
+	npm install --prefix .cache/agents --no-audit --no-fund $(AGENTS)
+	PATH="$(CURDIR)/.cache/agents/node_modules/.bin:$$PATH" $(BIN)/pytest -m real_agents tests/agents $(ARGS)
 
 # A million simulated operations under faults. Replay one seed with ARGS="--seed 7".
 simulate: .venv/installed-dev

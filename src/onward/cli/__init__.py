@@ -11,14 +11,19 @@ from onward.version import __version__
 
 # A command's module is imported only when the command runs, so that start-up stays quick.
 COMMANDS = {
+    "apply": "coding:apply",
     "backup": "care:backup",
     "brief": "show:brief",
     "cancel": "repair:cancel",
     "demo": "demo:demo",
+    "doctor": "coding:doctor",
     "handoff": "handoff:handoff",
+    "hook": "coding:hook",
     "inbox": "handoff_views:inbox",
+    "install": "coding:install",
     "keys": "keys:keys",
     "list": "listing:list_work",
+    "mcp": "coding:mcp",
     "note": "step:note",
     "prune": "care:prune",
     "reopen": "repair:reopen",

@@ -24,6 +24,7 @@ from onward.server.gate import Gate
 from onward.server.gauges import Gauges
 from onward.server.http import Http
 from onward.server.link import Links
+from onward.server.mcp import mcp_pages
 from onward.server.metrics import CONTENT_TYPE, Metrics
 from onward.settings import Settings
 from onward.wire.link import MAX_FRAME_BYTES
@@ -74,7 +75,7 @@ async def serving(
             async def show_metrics(request: Request) -> Response:
                 return Response(metrics.render() + await gauges.render(), media_type=CONTENT_TYPE)
 
-            pages = [Route("/metrics", show_metrics), *documentation_pages(settings)]
+            pages = [Route("/metrics", show_metrics), *documentation_pages(settings), *mcp_pages(service, gate)]
             pages += Dashboard(service, gate, Access(service)).routes()
             async with _running(Http(service, gate, metrics, OPERATIONS.values(), pages, links), listener):
                 try:

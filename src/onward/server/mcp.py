@@ -1,0 +1,42 @@
+"""`/mcp`: checks the key like any route, and only then loads the MCP SDK, which is slow to import."""
+
+import asyncio
+from importlib import import_module
+
+from starlette.datastructures import QueryParams
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from onward.operations.parsing import invalid
+from onward.operations.service import Service
+from onward.rules.ledger import Origin
+from onward.server.gate import Gate, api_key_in, unauthenticated
+
+
+class Endpoint:
+    def __init__(self, service: Service, gate: Gate) -> None:
+        self._service, self._gate, self._is_loaded = service, gate, False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = scope["onward"]
+        api_key = api_key_in(exchange.headers)
+        caller = await self._gate.identify(exchange.headers, api_key)
+        allowance = self._gate.count(caller, api_key, (scope["client"] or ("",))[0])
+        if allowance and allowance.refusal:
+            raise allowance.refusal
+        if caller is None:
+            raise unauthenticated()
+        tools = QueryParams(scope["query_string"]).get("tools", "work")
+        if tools not in ("work", "handoff"):
+            raise invalid(["query", "tools"], "Expected `work` or `handoff`", "invalid")
+        if not self._is_loaded:
+            await asyncio.to_thread(import_module, "onward.mcp.transports")  # on the loop it would stall every renewal
+            self._is_loaded = True
+        from onward.mcp.transports import answer
+
+        await answer(self._service, Origin(caller, exchange.request_id), tools, scope, receive, send)
+
+
+def mcp_pages(service: Service, gate: Gate) -> list[Route]:
+    endpoint = Endpoint(service, gate)
+    return [Route(path, endpoint, methods=["POST"]) for path in ("/mcp", "/mcp/")]
