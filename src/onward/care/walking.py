@@ -21,19 +21,28 @@ async def walk(
 
     async def following(selected: str, limit: int) -> Records:
         where = Where().add(only) if only else Where()
-        for sign, bound in ((">", after), ("<=", through)):
-            if bound:
-                where.add(f"({', '.join(key[: len(bound)])}) {sign} ({marks(bound)})", *bound)
+        if within:
+            where.add(f"{key[0]} = ? AND {key[1]} > ?", *after)
+        else:
+            for sign, bound in ((">", after), ("<=", through)):
+                if bound:
+                    where.add(f"({', '.join(key[: len(bound)])}) {sign} ({marks(bound)})", *bound)
         sql = f"SELECT {selected} FROM {layout.name} {where} ORDER BY {', '.join(key)} LIMIT {limit}"
         return await reader.fetch(sql, *where.values)
 
-    while sizes := await following(size, CHUNK_ROWS):
+    while True:
+        # SQLite cannot seek to a pair that ends in a serial column. Asked for what follows an event, it would
+        # read that workflow's events from the first for every chunk, so the rest of them is asked for apart.
+        within = key[1:] == (layout.serial,) and len(after) == 2
+        sizes = await following(size, CHUNK_ROWS)
         for length in split((size for (size,) in sizes), CHUNK_BYTES):
             if records := await following(", ".join(columns), length):
                 after = tuple(records[-1][columns.index(name)] for name in key)
                 yield records
         if len(sizes) < CHUNK_ROWS:
-            return
+            if not within:
+                return
+            after = after[:1]
 
 
 def split(sizes: Iterable[int], limit: int) -> list[int]:
