@@ -8,9 +8,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from benchmarks import costs, peers, rest, scale, sdk
+from benchmarks import costs, handoffs, peers, rest, scale, sdk
 from benchmarks.figures import Cost, Figure, Ratio
-from benchmarks.processes import databases, in_fresh_process, onward_server, postgres
+from benchmarks.processes import (
+    POWERCONTEXT_VERSION,
+    databases,
+    in_fresh_process,
+    onward_server,
+    postgres,
+    powercontext_server,
+)
 from benchmarks.survey import checkout, hook_event
 from benchmarks.survey import survey as survey_of
 from tests.support.processes import ONWARD, environment
@@ -150,3 +157,13 @@ def slow_disk(scratch: Path) -> Iterator[Figure]:
     path = os.pathsep.join([str(scratch), *sys.path])
     with patch.dict(os.environ, PYTHONPATH=path), onward_server(scratch, str(scratch / "onward.db")) as server:
         yield from costs.reads_beside_slow_commits(server)
+
+
+@comparison
+def whole_handoffs(scratch: Path) -> Iterator[Figure]:
+    """16 agents on SQLite, each in its own scope: prepare, commit, accept and outcome, against PowerContext."""
+    with onward_server(scratch, str(scratch / "onward.db")) as server:
+        ours = in_fresh_process(handoffs.rate, "Onward", server.url, server.key, agents=16)
+    with powercontext_server(scratch) as (url, key):
+        theirs = in_fresh_process(handoffs.rate, f"PowerContext {POWERCONTEXT_VERSION}", url, key, agents=16)
+    yield Ratio(ours, theirs, at_least=100)

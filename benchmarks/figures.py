@@ -9,7 +9,7 @@ class Rate:
     per_second: float
 
     def __str__(self) -> str:
-        return f"{self.who} {self.per_second:,.0f}/s"
+        return f"{self.who} {self.per_second:,.{int(self.per_second < 100)}f}/s"
 
 
 @dataclass

@@ -2,9 +2,11 @@
 
 import multiprocessing
 import os
+import secrets
 import subprocess
 import threading
 import uuid
+import venv
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -22,6 +24,8 @@ from tests.support.waiting import eventually
 
 RESTATE_VERSION = "1.8.1"
 _RESTATE_FOLDER = Path(__file__).parent.parent / ".cache" / f"restate-{RESTATE_VERSION}"
+POWERCONTEXT_VERSION = "1.4.1"
+_POWERCONTEXT_FOLDER = _RESTATE_FOLDER.with_name(f"powercontext-{POWERCONTEXT_VERSION}")
 
 
 def in_fresh_process(measure: Callable[..., Rate], *arguments: object, **options: object) -> Rate:
@@ -105,6 +109,31 @@ def restate_server(scratch: Path) -> Iterator[tuple[str, str]]:
         try:
             eventually(lambda: _answers(f"http://{admin}/health") and _answers(f"http://{ingress}/restate/health"))
             yield f"http://{ingress}", f"http://{admin}"
+        finally:
+            process.kill()
+
+
+@contextmanager
+def powercontext_server(scratch: Path) -> Iterator[tuple[str, str]]:
+    """Yields its URL and its one key. The first use installs it in an environment of its own."""
+    program, port, key = _POWERCONTEXT_FOLDER / "bin" / "powercontext", free_port(), secrets.token_hex()
+    if not program.exists():
+        venv.create(_POWERCONTEXT_FOLDER, with_pip=True)
+        package = f"powercontext[server,cli]=={POWERCONTEXT_VERSION}"
+        subprocess.run([program.with_name("pip"), "install", "--quiet", package], check=True)
+    command = [program, "server", "run", "--no-env-file", "--host", "127.0.0.1", "--port", str(port)]
+    settings = {
+        "POWERCONTEXT_HOME": str(scratch / "powercontext"),
+        "POWERCONTEXT_SERVER_ACCESS_MODE": "enforced",
+        "POWERCONTEXT_SERVER_AUTH_TOKEN": key,
+    }
+    with (
+        (scratch / "powercontext.log").open("wb") as log,
+        subprocess.Popen(command, env=os.environ | settings, stdout=log, stderr=log) as process,
+    ):
+        try:
+            eventually(lambda: _answers(f"http://127.0.0.1:{port}/health/ready"))
+            yield f"http://127.0.0.1:{port}", key
         finally:
             process.kill()
 
