@@ -43,6 +43,7 @@ def test_a_list_spans_pages_is_filtered_and_says_when_it_is_cut_short(shell):
     assert len(output.splitlines()) == 30 and "Raise --limit" in errors
     assert shell.onward("list", "--limit", "30")[1] == ""
     assert len(shell.json("list", "--tag", "odd")) == 15
+    assert shell.json("list", "--attention") == []
 
 
 def test_show_tells_the_story_in_order_and_takes_the_start_of_an_id(shell):

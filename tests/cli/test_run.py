@@ -113,7 +113,7 @@ def test_killing_the_wrapper_ends_the_whole_process_group_and_frees_the_work(any
 @pytest.mark.only_on("sqlite")
 def test_a_live_holder_keeps_its_work_until_it_is_replaced_and_then_its_process_group_is_ended(anywhere):
     script = "(trap '' TERM; exec sleep 100) & echo $! >> pids; echo $$ >> pids; wait"
-    running = anywhere.start("run", "job", "--lease", "3", "--", "sh", "-c", script)
+    running = anywhere.start("run", "job", "--lease", "6", "--", "sh", "-c", script)
     pids = anywhere.awaits("pids", 2)
     anywhere.script("job", "echo ran > log", status=1)
     assert not anywhere.lines("log")

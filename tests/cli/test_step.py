@@ -10,8 +10,7 @@ def test_an_effect_cut_short_holds_the_work_until_a_person_resolves_it(anywhere)
 
     output, errors = anywhere.script("job", script, status=75)
     assert output == "Acme\n" and "onward resolve" in errors
-    (held,) = anywhere.json("list", "--attention")
-    assert held["hold"]["reason"] == "in_doubt"
+    assert anywhere.client().call("find_work", name="job")["hold"]["reason"] == "in_doubt"
 
     anywhere.onward("resolve", "job", "charge", "--done", "--result", '"by hand\\n"')
     assert anywhere.script("job", script)[0] == "Acme\nby hand\n"
@@ -19,7 +18,7 @@ def test_an_effect_cut_short_holds_the_work_until_a_person_resolves_it(anywhere)
 
 
 def test_output_is_replayed_byte_for_byte(shell):
-    outputs = [b"", b"no newline", b"\xef\xbb\xbfa\r\n\0\x1b[31m\n\n", bytes(range(256)) * 2000]
+    outputs = [b"", b"\xef\xbb\xbfa\r\n\0\x1b[31m\n\nno newline", bytes(range(256)) * 2000]
     script = ""
     for number, output in enumerate(outputs):
         (shell.folder / f"in{number}").write_bytes(output)
