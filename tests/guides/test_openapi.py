@@ -1,10 +1,9 @@
-import shutil
-
 import openapi_spec_validator
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.agents import ok
+from tests.support.browser import chromium
 from tests.support.waiting import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -23,13 +22,9 @@ def test_the_schema_is_valid_openapi_and_states_this_servers_limits(server):
 
 
 def test_both_viewers_work_in_a_browser_with_nothing_but_this_server(server, ada):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
     elsewhere = []
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with sync_playwright() as playwright:
-        no_lookups = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        page = playwright.chromium.launch(executable_path=chromium, args=[no_lookups]).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.set_default_timeout(PATIENCE_SECONDS * 1000)
         page.route(lambda url: not url.startswith(server.url), lambda route: (elsewhere.append(route), route.abort()))
 

@@ -1,5 +1,6 @@
 """What each page reads. A page's function has the name of its template."""
 
+import shlex
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from onward.errors import Refusal
 from onward.server.dashboard import charts, words
 from onward.server.dashboard.timeline import draw
 from onward.server.dashboard.visit import Visit
+from onward.wire.views import WorkflowView
 
 Values = dict[str, Any]
 
@@ -31,6 +33,7 @@ async def overview(visit: Visit) -> Values:
     return {
         "stats": stats,
         "attention": attention,
+        "causes": {work.id: await _cause(visit, work) for page in attention.values() for work in page.items},
         "unanswered": unanswered,
         "has_handoffs": bool(newest),
         "period_minutes": activity.period_minutes,
@@ -43,6 +46,21 @@ async def overview(visit: Visit) -> Values:
             for workflow_id in {event.workflow_id for event in feed}
         },
     }
+
+
+async def _cause(visit: Visit, work: WorkflowView) -> str | None:
+    """What the record says about why this work is stuck."""
+    reason = work.attention.reason if work.attention else work.hold and work.hold.reason
+    if work.attention and reason == "in_doubt":
+        return f"Effect: {shlex.split(work.attention.command)[-1]}"
+    if reason in ("dead_letter", "backing_off"):
+        events = await visit.call("list_workflow_events", workflow_id=work.id)
+        for event in events.items:
+            if event.event_type == "explicit_failure_reported":
+                return str(event.metadata["reason"])
+            if (trigger := event.metadata.get("trigger", "explicit_failure")) != "explicit_failure":
+                return f"Its last holder {words.trigger(trigger)[0]}."
+    return work.hold.note if work.hold else None
 
 
 async def workflows(visit: Visit) -> Values:
@@ -102,6 +120,7 @@ async def workflow(visit: Visit) -> Values:
         "drawing": draw(await visit.call("get_timeline", **it), work, doubts, visit.service.now()),
         "actions": [action for action in offered if offered[action] and await visit.may(ACTIONS[action], **it)],
         "offer": work.hold and work.hold.reason == "reserved" and await visit.find("get_handoff", **it),
+        "cause": await _cause(visit, work),
         "doubt_count": len(doubts),
         "doubts": [
             (

@@ -14,17 +14,31 @@ from onward.wire.history import Timeline, Turn
 from onward.wire.views import DoubtView, WorkflowView
 
 LEAST_GAP, LEAST_TURN, SHARED = 1, 1.6, 4
-MARGIN = 0.06  # of a turn or a gap, kept clear at each end
-MARKED = {"checkpoint_created": "checkpoint", "effect_resolved": "tick", "effect_in_doubt": "doubt"}
 
-ANSWERS = {"needs_clarification": "doubt", "declined": "cross"}  # an acceptance shows as the turn that follows
+
+class Kind(NamedTuple):
+    shape: str
+    tone: str  # none means its lane's
+    meaning: str
+
+
+STEP, EFFECT, DOUBT = Kind("step", "", "step"), Kind("effect", "", "effect"), Kind("doubt", "warn", "in doubt")
+# By an event's type and, for an answer, its status. An acceptance shows as the turn that follows it.
+MARKED = {
+    ("checkpoint_created", None): Kind("checkpoint", "", "checkpoint"),
+    ("effect_in_doubt", None): DOUBT,
+    ("effect_resolved", None): Kind("tick", "good", "doubt resolved"),
+    ("workflow_stalled", None): Kind("pause", "warn", "stalled"),
+    ("handoff_answered", "needs_clarification"): Kind("doubt", "handoff", "receiver asked"),
+    ("handoff_answered", "declined"): Kind("cross", "handoff", "receiver declined"),
+}
 
 
 class Mark(NamedTuple):
-    x: float
-    shape: str
-    tone: str
+    kind: Kind
     title: str
+    x: float
+    nudge: int  # in pixels, to keep clear of the ends
 
 
 @dataclass
@@ -40,21 +54,24 @@ class Stretch:
     next_lane: int | None = None
     x: float = 0
     width: float = 0
-    ticks: list[Mark] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
 
     @property
     def length(self) -> str:
         return words.duration((self.ended - self.began) / SECOND)
 
-    def place(self, stamp: str) -> float:
+    def mark(self, stamp: str, kind: Kind, title: str) -> None:
         share = min(1, max(0, (words.micros(stamp) - self.began) / max(1, self.ended - self.began)))
-        return round(self.x + self.width * (MARGIN + share * (1 - 2 * MARGIN)), 2)
+        first, last = (12, -25) if self.turn else (22, -12)
+        self.marks.append(
+            Mark(kind, title, round(self.x + self.width * share, 2), round(first + share * (last - first)))
+        )
 
 
 class Drawing(NamedTuple):
     lanes: list[str]
     stretches: list[Stretch]
+    kinds: list[Kind]
     began_at: str
     has_earlier: bool
 
@@ -71,23 +88,21 @@ def draw(timeline: Timeline, work: WorkflowView, doubts: list[DoubtView], now: i
         stretch.x = round(100 * sum(weights[:index]) / sum(weights), 2)
         stretch.width = round(100 * weights[index] / sum(weights), 2)
         for run in stretch.turn.steps if stretch.turn else ():
-            title = run.name or words.count(run.count, "step")
-            stretch.ticks.append(Mark(stretch.place(run.last_at), "effect" if run.effects else "step", "", title))
+            stretch.mark(run.last_at, EFFECT if run.effects else STEP, run.name or words.count(run.count, "step"))
 
-    def mark(stamp: str, shape: str, tone: str, title: str) -> None:
+    def mark(stamp: str, kind: Kind, title: str) -> None:
         at = words.micros(stamp)
         if stretch := next((each for each in stretches if each.began <= at <= each.ended), None):
-            stretch.marks.append(Mark(stretch.place(stamp), shape, tone, title))
+            stretch.mark(stamp, kind, title)
 
     for event in timeline.events:
-        label, tone, said = words.event(event)
-        if shape := MARKED.get(event.event_type):
-            mark(event.created_at, shape, tone, f"{label}: {said or event.checkpoint_version}")
-        elif event.event_type == "handoff_answered" and (shape := ANSWERS.get(event.metadata["status"])):
-            mark(event.created_at, shape, "handoff", f"{event.actor_agent_id}: {said}")
+        if kind := MARKED.get((event.event_type, event.metadata.get("status"))):
+            label, _, said = words.event(event)
+            mark(event.created_at, kind, f"{label}: {said or event.checkpoint_version or ''}".rstrip(": "))
     for doubt in doubts:
-        mark(doubt.started_at, "doubt", "warn", f"In doubt: {doubt.name}")
-    return Drawing(lanes, stretches, timeline.began_at, timeline.has_earlier)
+        mark(doubt.started_at, DOUBT, f"In doubt: {doubt.name}")
+    kinds = list(dict.fromkeys(mark.kind for stretch in stretches for mark in stretch.marks))
+    return Drawing(lanes, stretches, kinds, timeline.began_at, timeline.has_earlier)
 
 
 def _stretches(timeline: Timeline, work: WorkflowView, lanes: list[str], now: int) -> list[Stretch]:

@@ -31,7 +31,7 @@ REASONS = {
     "in_doubt": ("In doubt", "warn"),
     "dead_letter": ("Dead letter", "bad"),
     "stalled": ("Stalled", "warn"),
-    "reserved": ("Handoff unanswered", "handoff"),
+    "reserved": ("Handoff waiting", "handoff"),
     "paused": ("Paused", "quiet"),
     "review": ("Held for review", "warn"),
     "backing_off": ("Backing off", "quiet"),
@@ -116,6 +116,8 @@ def event(view: EventView) -> tuple[str, str, str]:
         for name in ("effect", "name", "to", "message", "reason", "error", "summary", "note")
         if said.get(name)
     ]
+    if kind in ("claim_released", "workflow_dead_lettered"):  # their reasons are mostly Onward's own codes
+        details = list(map(spoken, details))
     return label, tone, " · ".join(dict.fromkeys(details))
 
 

@@ -20,7 +20,6 @@ function update(node, fresh) {
     if (value === null) node.removeAttribute(name);
     else if (value !== node.getAttribute(name)) node.setAttribute(name, value);
   }
-  // Remove what has gone first: a node that stays is then never moved, which would take the focus from it.
   const wanted = [...fresh.childNodes];
   const unclaimed = new Set(node.childNodes);
   const kept = wanted.map((child) => {
@@ -31,7 +30,9 @@ function update(node, fresh) {
   wanted.forEach((child, index) => {
     const old = kept[index];
     if (old) update(old, child);
-    if (old === next) next = next.nextSibling;
+    // Step up to an element instead of moving it, which would take its focus and its scroll position.
+    const isAhead = old?.tagName && next?.compareDocumentPosition(old) & Node.DOCUMENT_POSITION_FOLLOWING;
+    if (old === next || isAhead) next = old.nextSibling;
     else node.insertBefore(old ?? child, next);
   });
 }
@@ -50,25 +51,15 @@ async function refresh() {
     if (response.status === 401 || response.status === 404) return location.replace(location.pathname + location.search);
     if (!response.ok) throw new Error(response.statusText);
     const fresh = new DOMParser().parseFromString(html, "text/html").querySelector("main");
-    update(dropBlanks(document.querySelector("main")), dropBlanks(fresh));
+    update(document.querySelector("main"), fresh);
     if (!paused) show("Live", "good");
   } catch {
     show("Offline, retrying", "bad");
   }
 }
 
-// Blank text between rows has no identity, and matching it up would move the rows.
-function dropBlanks(root) {
-  for (const row of root.querySelectorAll("[id], main > *")) {
-    for (const side of [row.previousSibling, row.nextSibling]) {
-      if (side?.nodeType === Node.TEXT_NODE && !side.data.trim()) side.remove();
-    }
-  }
-  return root;
-}
-
 async function copy(button) {
-  const text = button.previousElementSibling;
+  const text = button.nextElementSibling;
   getSelection().selectAllChildren(text); // all that can be done without HTTPS, where there is no clipboard
   await navigator.clipboard?.writeText(text.textContent);
   button.textContent = navigator.clipboard ? "Copied" : "Selected";
@@ -94,6 +85,11 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// Keep empty filters out of the address.
+document.querySelector(".filters")?.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
 if (indicator) {
   const address = new URL(location);
   address.searchParams.delete("done"); // so that a reload does not announce the action again
@@ -105,8 +101,11 @@ if (indicator) {
     latest++;
     show(paused ? "Paused" : "Live", paused ? "quiet" : "good");
   });
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
+  for (let took = 0; ; ) {
+    // A slow page, such as a search through a large database, is asked for less often.
+    await new Promise((resolve) => setTimeout(resolve, Math.min(Math.max(INTERVAL_MS, 4 * took), PATIENCE_MS)));
+    const began = performance.now();
     if (!paused && !document.hidden) await refresh();
+    took = performance.now() - began;
   }
 }
