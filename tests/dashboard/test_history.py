@@ -50,6 +50,15 @@ def test_a_long_history_gives_a_timeline_of_bounded_size(ada):
     assert sum(run["count"] for run in runs) == 210
 
 
+@pytest.mark.only_on("sqlite")
+def test_a_flood_of_other_events_does_not_hide_who_holds_the_work(ada):
+    work = Held(ada, "bill")
+    for _ in range(301):
+        work.do("effects/begin", name="charge", idempotent=True)
+
+    assert [turn["agent_id"] for turn in ada.read(work, "timeline")["turns"]] == ["ada"]
+
+
 def test_activity_is_counted_in_the_period_in_which_it_happened(server, ada, bob):
     work = ada.abandon()
     server.elapse(3600)

@@ -38,7 +38,7 @@ async def _run(settings: Settings, listener: socket, workers: int) -> None:
         key_file = await mint_first_key(service)
     stop, url = stop_on_signal(), url_of(listener)
     log.info("Onward %s is serving %s from %s", __version__, url, service.store.description)
-    log.info("API docs: %s/docs  Guide for agents: %s/skill.md", url, url)
+    log.info("Dashboard: %s/ui  API docs: %s/docs  Guide for agents: %s/skill.md", url, url, url)
     if settings.demo_mode:
         log.warning("Demo mode is on: any program on this machine may read and write without a key")
     if key_file:

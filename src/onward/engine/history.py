@@ -7,6 +7,7 @@ from msgspec.json import Decoder
 from onward.engine.reading import Where
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import Workflow
+from onward.rules.recovery.timeline import ENDINGS
 from onward.store.base import Store
 from onward.wire.base import stamp
 from onward.wire.history import StepRun
@@ -15,17 +16,21 @@ from onward.wire.views import EventView
 MAX_RUNS = 200
 # An event's body starts with two ids and then its type. Looking only there, no agent's text can pass for a type.
 TYPE_AT = len('{"id":"","workflow_id":"","event_type":"') + 2 * 36 + 1
-TYPE_START = f"substr(body, {TYPE_AT}, 9)"
-ROUTINE = "('heartbeat', 'claim_ren', 'stale_upd', 'artifact_', 'checkpoin')"
+TYPE_LENGTH = 12
+TYPE_START = f"substr(body, {TYPE_AT}, {TYPE_LENGTH})"
+ROUTINE = ("heartbeat_received", "claim_renewed", "stale_update_rejected")
+TURNS = ("workflow_created", "claim_acquired", "claim_expired", *ENDINGS)
+CHECKPOINTS = ("checkpoint_created",)
 
 _event = Decoder(EventView).decode
 
 
 async def notable_events(store: Store, workflow_id: str, limit: int) -> list[EventView]:
-    """The latest `limit` checkpoint events, and as many of those that are not routine. Oldest first."""
+    """The latest `limit` events each of turns, of checkpoints and of the rest, oldest first."""
     rows: list[tuple[int, str]] = []
-    for kinds in (f"NOT IN {ROUTINE}", "= 'checkpoin'"):
-        sql = f"SELECT position, body FROM events WHERE workflow_id = ? AND {TYPE_START} {kinds}"
+    for test, types in (("IN", TURNS), ("IN", CHECKPOINTS), ("NOT IN", TURNS + CHECKPOINTS + ROUTINE)):
+        starts = ", ".join(f"'{name[:TYPE_LENGTH]}'" for name in types)
+        sql = f"SELECT position, body FROM events WHERE workflow_id = ? AND {TYPE_START} {test} ({starts})"
         found = await store.scan(f"{sql} ORDER BY position DESC LIMIT ?", workflow_id, limit)
         rows += [(position, body) for position, body in found]
     return [_event(body) for _, body in sorted(rows)]

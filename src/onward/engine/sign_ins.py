@@ -29,6 +29,8 @@ async def key_behind(store: Store, kind: Kind, secret: str, now: int) -> str | N
 
 async def spend(store: Store, kind: Kind, secret: str, now: int) -> str | None:
     """As `key_behind`, for the last time. Of two servers that try at once, one gets nothing."""
+    if await key_behind(store, kind, secret, now) is None:
+        return None  # a stranger must not be able to take the write lock
     async with store.transaction() as transaction:
         rows = await transaction.fetch(f"DELETE {LIVE} RETURNING key_hash", hash_secret(secret), kind, now)
     return rows[0][0] if rows else None

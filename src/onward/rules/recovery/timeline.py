@@ -28,5 +28,5 @@ def turns_in(events: list[EventView], *, is_named: bool) -> list[Turn]:
             turn.ending = ENDINGS[kind] or event.metadata["trigger"]
             # A loss is noticed some time after the holder has gone, and that time belongs to the gap.
             gone_at = {"heartbeat_timeout": suspected_since, "lease_expired": last_alive, "holder_gone": last_alive}
-            turn.ended_at = gone_at.get(turn.ending or "", event.created_at)
+            turn.ended_at = gone_at.get(turn.ending or "") or event.created_at
     return turns

@@ -65,7 +65,7 @@ def _attention(workflow: Workflow) -> Attention | None:
     return Attention(reason, message, f"onward {verb} {workflow.id}")
 
 
-def resolve_command(workflow: Workflow, name: str) -> str:
+def resolve_command(workflow: Workflow | WorkflowView, name: str) -> str:
     return f"onward resolve {workflow.id} {quote(name)}"
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from onward.errors import Refusal
+from onward.rules.recovery.views import resolve_command
 from onward.server.dashboard import charts, words
 from onward.server.dashboard.timeline import draw
 from onward.server.dashboard.visit import Visit
@@ -125,6 +126,7 @@ async def workflow(visit: Visit) -> Values:
         "doubts": [
             (
                 doubt,
+                resolve_command(work, doubt.name),
                 await visit.find("get_step", name=doubt.name, **it) if doubt.has_late_result else None,
                 await visit.may("resolve_effect", name=doubt.name, outcome="done", **it),
             )

@@ -4,7 +4,6 @@ A tone is a colour in the stylesheet: good, busy, warn, bad, handoff or quiet.
 """
 
 import json
-import shlex
 from datetime import datetime
 from typing import Any, get_args
 
@@ -15,7 +14,7 @@ from onward.rules.recovery.score import CHECKS
 from onward.wire.base import SECOND, micros_of
 from onward.wire.offers import HandoffView, Milestone
 from onward.wire.recovery import Priority
-from onward.wire.views import ArtifactView, DoubtView, EventView, WorkflowView
+from onward.wire.views import ArtifactView, EventView
 
 STATUSES = {
     "active": ("Active", "busy"),
@@ -146,10 +145,6 @@ def milestone(view: Milestone) -> tuple[str, str]:
         "handoff-receipt": (f"{label}, revision {view.revision}" if view.revision else label, tone),
         "task-outcome": (f"Outcome: {label.lower()}", tone),
     }[view.kind]
-
-
-def resolving(work: WorkflowView, doubt: DoubtView) -> str:
-    return f"onward resolve {work.id} {shlex.quote(doubt.name)}"
 
 
 def issue(code: str) -> str:
