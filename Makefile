@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
+# Tests start hundreds of processes, and each would compile Onward again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-agents simulate lint bench constraints
 
 demo: .venv/installed
