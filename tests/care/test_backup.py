@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import onward
 from onward.care import archive, backup, restore, verify, walking
 from onward.store import base, sqlite
 from tests.support.agents import WORKFLOWS, has, ok, progress
@@ -24,7 +25,7 @@ from tests.support.care import (
     write_handoffs,
     write_history,
 )
-from tests.support.processes import ONWARD, run_onward
+from tests.support.processes import ONWARD, free_port, run_onward
 from tests.support.sql import run_sql
 from tests.support.waiting import PATIENCE_SECONDS, eventually
 from tests.support.work import Held
@@ -117,7 +118,7 @@ def test_a_planned_move_is_identical_and_work_goes_on(
     key = admin.key
     server.stop()
 
-    assert run_onward("backup", file, database=database).stdout.startswith(f"Backed up 10 workflows to {file} (")
+    assert run_onward("backup", file, database=database).stdout.startswith("Backed up 10 workflows from ")
     assert run_onward("restore", file, "--no-hold", database=other_kind).stdout.startswith("Restored 10 workflows")
 
     old, new = (start_server(database=target, clock=lambda _: now) for target in (database, other_kind))
@@ -232,6 +233,34 @@ def test_a_target_in_use_is_refused_with_nothing_changed(server, ada, database, 
     assert result.exit_code == 1
     assert "already holds Onward's tables" in result.stderr
     assert contents(database) == before
+
+
+@pytest.mark.only_on("postgresql")
+def test_another_programs_table_is_never_loaded_into(ada, database, new_database, file):
+    done("backup", database, file)
+    run_sql(target := new_database(), "CREATE SCHEMA onward")
+    run_sql(target, "CREATE TABLE events (theirs TEXT)")
+
+    result = care("restore", target, file)
+
+    assert result.exit_code == 1
+    assert 'relation "events" already exists' in result.stderr
+    assert contents(target) == {"events": []}
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.settings(clock=None)
+def test_an_agent_that_runs_through_a_planned_move_keeps_its_work(start_server, database, other_kind, file):
+    old = start_server(port=(port := free_port()))
+    with onward.connect(old.url, api_key=old.agent("ada").key) as client, client.work("billing") as work:
+        work.step("before", lambda: 1)
+        old.stop()
+        done("backup", database, file)
+        done("restore", other_kind, file, "--no-hold")
+        new = start_server(database=other_kind, port=port)
+        work.step("after", lambda: 2)
+
+    has(new.agent("bob").read({"id": work.id}), status="completed", step_count=2, lease_generation=1)
 
 
 @pytest.mark.only_on("sqlite")

@@ -81,7 +81,8 @@ def test_a_sound_database_passes_while_it_is_served(history, database):
     result = run_onward("verify", database=database)
 
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout == "All is sound. Checked 10 workflows, 38 events, 6 checkpoints, 7 steps, 3 files.\n"
+    assert result.stdout.startswith("All is sound in ")
+    assert result.stdout.endswith(". Checked 10 workflows, 38 events, 6 checkpoints, 7 steps, 3 files.\n")
 
 
 def test_every_row_is_checked_however_the_tables_are_split(history, database, monkeypatch):
@@ -118,7 +119,7 @@ def test_each_kind_of_harm_is_named(history, server, database, database_kind):
 def test_findings_cannot_steer_a_terminal_and_come_as_json(history, database):
     run_sql(database, "INSERT INTO key_owners VALUES (char(27) || '[2J', 'ada')")
 
-    assert "key_owners row \\x1b[2J: it should not be there\nFound 1 problem. " in care("verify", database).stdout
+    assert "key_owners row \\x1b[2J: it should not be there\nFound 1 problem in " in care("verify", database).stdout
     result = care("verify", database, "--json")
     assert result.exit_code == 1
     assert json.loads(result.stdout)["problems"][0]["subject"] == "key_owners row \x1b[2J"
@@ -137,6 +138,7 @@ def test_damaged_pages_are_reported_and_never_backed_up(history, server, databas
     assert result.stdout.startswith("database: ")
     assert "is damaged" in care("backup", database, tmp_path / "backup").stderr
     assert not list(tmp_path.iterdir())
+    assert "malformed" in care("prune", database, "--older-than", "0s", "--yes").stderr
 
 
 @pytest.mark.parametrize("command", ["verify", "backup", "prune"])

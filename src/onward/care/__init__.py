@@ -13,10 +13,21 @@ Progress = Callable[[str, int], AbstractContextManager[Advance]]  # given a labe
 
 
 @asynccontextmanager
+async def unmigrated_store(settings: Settings, *, create: bool) -> AsyncIterator[Store]:
+    store = await open_store(settings, create=create, migrate=False)
+    try:
+        yield store
+    except store.driver_error as error:
+        cause = str(error).partition("\n")[0]  # later lines may quote a row
+        raise Error(f"{store.description} answered: {cause}. Mend that, then run this again.") from error
+    finally:
+        await store.close()
+
+
+@asynccontextmanager
 async def existing_store(settings: Settings, *, any_format: bool = False) -> AsyncIterator[Store]:
     """The database as it is. A mistyped target must not become a new, empty and perfectly sound one."""
-    store = await open_store(settings, create=False, migrate=False)
-    try:
+    async with unmigrated_store(settings, create=False) as store:
         found = await store.format_version(store)
         if not found:
             raise Error(f"{store.description} holds no Onward data. Check --database and ONWARD_POSTGRES_SCHEMA.")
@@ -26,5 +37,3 @@ async def existing_store(settings: Settings, *, any_format: bool = False) -> Asy
                 "Take a backup, then run `onward serve` once to upgrade it."
             )
         yield store
-    finally:
-        await store.close()

@@ -16,6 +16,7 @@ LEFT_OUT = ("sign_ins",)  # a browser that has signed out since must not be sign
 
 
 class BackedUp(msgspec.Struct):
+    database: str
     taken_at: str
     workflows: int
     rows: int
@@ -37,10 +38,12 @@ async def backup(settings: Settings, path: Path, progress: Progress, *, overwrit
                     advance(len(records))
             if copied != rows:
                 raise Error(f"No backup was written: {copied} of {rows} rows could be read. Run `onward verify`.")
-    return BackedUp(stamp(header.taken_at), workflows, rows, path.stat().st_size)
+    return BackedUp(store.description, stamp(header.taken_at), workflows, rows, path.stat().st_size)
 
 
 def _require_free(path: Path, overwrite: bool) -> None:
+    if str(path) == "-":
+        raise Error("A backup cannot go to standard output, where it could be cut short unseen. Name a file.")
     if not path.exists():
         return
     if not overwrite:

@@ -36,6 +36,7 @@ OLD = "w.status IN ('completed', 'cancelled') AND w.updated_at < ?"
 
 
 class Pruned(msgspec.Struct):
+    database: str
     removed: bool  # False for a preview
     ended_before: str
     workflows: int = 0
@@ -63,7 +64,7 @@ class Pruning:
     def __init__(self, store: Store, settings: Settings, known: dict[str, Layout], cutoff: int, *, remove: bool):
         self._store, self._settings, self._layouts, self._cutoff = store, settings, known, cutoff
         self._cited: set[str] = set()  # ids of workflows, and digests of files
-        self.result = Pruned(remove, stamp(cutoff))
+        self.result = Pruned(store.description, remove, stamp(cutoff))
 
     async def find_live_handoffs(self) -> None:
         """A handoff copies the facts that it cites, but its receiver may still need the work itself and its files."""

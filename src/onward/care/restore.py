@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from onward.care import Progress
+from onward.care import Progress, unmigrated_store
 from onward.care.archive import Archive
 from onward.care.walking import count_rows, walk
 from onward.engine.committer import ONWARD
@@ -17,7 +17,6 @@ from onward.rules.recovery.context import want_context
 from onward.rules.recovery.model import Workflow
 from onward.rules.recovery.review import hold_for_review
 from onward.settings import Settings
-from onward.store import open_store
 from onward.store.base import FORMAT_VERSION, Conflict, Store, Transaction
 from onward.store.sqlite import layouts
 from onward.store.tables import Writes
@@ -35,14 +34,15 @@ class Restored(msgspec.Struct):
 
 
 async def restore(settings: Settings, path: Path, progress: Progress, *, hold: bool = True) -> Restored:
+    if not path.is_file():
+        raise Error(f"{path} is not a regular file. A backup is read twice, so save it to disk first.")
     async with AsyncExitStack() as stack:
         archive = Archive(stack.enter_context(path.open("rb")), path)
         with progress("Checking", archive.size) as advance:
             header = archive.check(advance)
         if header.format > FORMAT_VERSION:
             raise Error(f"{path} has format {header.format}, and this Onward reads up to {FORMAT_VERSION}. Upgrade it.")
-        store = await open_store(settings, migrate=False)
-        stack.push_async_callback(store.close)
+        store = await stack.enter_async_context(unmigrated_store(settings, create=True))
         _require_empty(store, await store.format_version(store))
         try:
             async with store.transaction(long=True) as transaction:

@@ -32,6 +32,7 @@ class Problem(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
+    database: str
     rows: dict[str, int]  # checked, by table
     problem_count: int
     problems: list[Problem]  # the first MAX_LISTED
@@ -43,8 +44,9 @@ class Report(msgspec.Struct):
 
 
 async def verify(settings: Settings, progress: Progress) -> Report:
-    report, known = Report({table.name: 0 for table in TABLES.values()}, 0, []), await layouts(FORMAT_VERSION)
+    known = await layouts(FORMAT_VERSION)
     async with existing_store(settings) as store:
+        report = Report(store.description, {table.name: 0 for table in TABLES.values()}, 0, [])
         for finding in await store.damage():
             report.add("database", finding)
         if not report.problems:  # what is read from damaged pages would only mislead

@@ -39,7 +39,7 @@ def verify(database: str | None, as_json: bool) -> None:
             _count(report.rows[f"{noun}s"], noun) for noun in ("workflow", "event", "checkpoint", "step", "file")
         )
         verdict = f"Found {_count(report.problem_count, 'problem')}" if report.problems else "All is sound"
-        click.echo(f"{verdict}. Checked {', '.join(checked)}.")
+        click.echo(printable(f"{verdict} in {report.database}. Checked {', '.join(checked)}."))
     sys.exit(1 if report.problems else 0)
 
 
@@ -53,7 +53,7 @@ def backup(file: Path, overwrite: bool, database: str | None, as_json: bool) -> 
     from onward.care.backup import backup
 
     done = _run(backup, database, file, overwrite=overwrite)
-    said = f"Backed up {_count(done.workflows, 'workflow')} to {file} ({_size(done.size_bytes)})."
+    said = f"Backed up {_count(done.workflows, 'workflow')} from {done.database} to {file} ({_size(done.size_bytes)})."
     _tell(done, as_json, said)
 
 
@@ -103,7 +103,7 @@ def prune(seconds: int, yes: bool, database: str | None, as_json: bool) -> None:
     done = _run(prune, database, seconds, remove=yes)
     said = [
         f"{'Removed' if yes else 'Would remove'} {_count(done.workflows, 'workflow')} that ended before "
-        f"{done.ended_before[:19]}Z, and {_count(done.files, 'file')} ({_size(done.file_bytes)})."
+        f"{done.ended_before[:19]}Z, and {_count(done.files, 'file')} ({_size(done.file_bytes)}), from {done.database}."
     ]
     if not yes:
         said += [f"  {example}" for example in done.examples]
@@ -147,4 +147,4 @@ def _count(number: int, noun: str) -> str:
 
 
 def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 1e6:,.1f} MB" if size_bytes >= 1e6 else f"{size_bytes / 1e3:.1f} kB"
+    return f"{size_bytes / 1e6:,.1f} MB" if size_bytes >= 1e6 else f"{size_bytes:,} bytes"

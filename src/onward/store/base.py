@@ -69,6 +69,7 @@ class Transaction(Reader):
 
 class Store(Reader):
     description: str  # for people: it never holds a password
+    driver_error: type[Exception]  # what is neither an outage nor a conflict is raised as the driver has it
     holders_folder: Path  # where the embedded holders on this machine keep their locks
 
     def __init__(self) -> None:

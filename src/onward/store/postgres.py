@@ -165,6 +165,8 @@ class Connection(Transaction):
 
 
 class Postgres(Store):
+    driver_error = pg.PostgresError
+
     def __init__(self, url: str, schema: str) -> None:
         super().__init__()
         self.schema = schema

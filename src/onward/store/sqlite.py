@@ -82,6 +82,8 @@ class Connection(Transaction):
 
 
 class Sqlite(Store):
+    driver_error = apsw.Error
+
     def __init__(self, target: str) -> None:
         super().__init__()
         if "://" in target or target == ":memory:":
