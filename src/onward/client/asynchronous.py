@@ -12,6 +12,7 @@ from onward.client.channel import Channel, Transport
 from onward.client.handoffs import AsyncHandoff, Texts
 from onward.client.lease import Lease, Moment
 from onward.client.records import AsyncCollections
+from onward.client.values import require_known
 from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting, polls
 from onward.client.work import AsyncWork, Run
 from onward.errors import Busy, Error, LeaseLost
@@ -276,8 +277,7 @@ async def open_client(
 
 
 def _arguments(options: WorkOptions, **more: Any) -> dict[str, Any]:
-    if unknown := options.keys() - WorkOptions.__optional_keys__:
-        raise TypeError(f"Unknown option {min(unknown)!r}. The options are: {', '.join(WorkOptions.__annotations__)}")
+    require_known(options, WorkOptions)
     arguments = {**options, **more}
     arguments["progress_timeout_seconds"] = arguments.pop("progress_timeout", None)
     return {name: value for name, value in arguments.items() if value is not None}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from msgspec.json import decode
 
 from onward import fingerprint
+from onward.client.values import require_known
 from onward.client.waiting import Awaiting, polls
 from onward.errors import Error, LeaseLost
 from onward.wire.handoff import CheckStatus, Disposition, ReceiptStatus
@@ -51,13 +52,8 @@ def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, (str, os.PathLike)) else list(value)
 
 
-def _require_known(options: Mapping[str, Any], kind: type) -> None:
-    if unknown := options.keys() - kind.__annotations__.keys():
-        raise TypeError(f"Unknown option {min(unknown)!r}. The options are: {', '.join(kind.__annotations__)}")
-
-
 async def offer_of(waiting: Awaiting, terms: Terms) -> dict[str, Any]:
-    _require_known(terms, Terms)
+    require_known(terms, Terms)
     offer: dict[str, Any] = dict(terms)
     folder, git = Path(offer.pop("folder", ".")), offer.pop("git", False)
     needs = {name: listed(offer.pop(name, ())) for name in ("files", "commands", "permissions")}
@@ -144,7 +140,7 @@ class AsyncHandoff:
         self.view = await self._call("answer_handoff", status=status, **await self._answering(how))
 
     async def _answering(self, how: Acceptance) -> dict[str, Any]:
-        _require_known(how, Acceptance)
+        require_known(how, Acceptance)
         attest = how.get("attest") or ()
         return {
             "workflow_id": self.id,

@@ -1,7 +1,7 @@
 """Results as JSON. A result is stored only if it reads back as what it was, and every run gets what reads back."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -106,3 +106,8 @@ def _unstorable(name: str, path: str, value: Any) -> Error:
         "UNSTORABLE_RESULT",
         {"path": path},
     )
+
+
+def require_known(options: Mapping[str, Any], kind: type) -> None:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"Unknown option {min(unknown)!r}. The options are: {', '.join(kind.__annotations__)}")

@@ -67,7 +67,8 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
     for name, value in (parameters or {}).items():
         _check(value, [_source(operation, name), name])
         fields[name] = value
-    if operation.permission != "read" and operation.input is not CreateCheckpoint:
+    may_hold_secret = parameters or b"nrb_" in body or b"lease_" in body or b"\\u" in body
+    if may_hold_secret and operation.permission != "read" and operation.input is not CreateCheckpoint:
         _hide_secrets(operation, fields)
     try:
         request = msgspec.convert(fields, operation.input, strict=protocol.strict and operation.takes_body)
