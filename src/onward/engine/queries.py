@@ -10,13 +10,14 @@ from onward.engine.reading import Where, fitting, page, read_cursor
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import ANY_TAG, RANKS, Artifact, Checkpoint, Step, Workflow
 from onward.store.base import Store
-from onward.wire.base import SECOND, Page, given
+from onward.wire.base import MAX_INT64, SECOND, Page, given
 from onward.wire.recovery import ListOnWorkflow, ListRecoverable, ListWorkflows
 from onward.wire.views import ArtifactView, CheckpointView, EventView
 from onward.wire.work import ListSteps, TakeWork
 
 SMALL_RESULT_BYTES = 8192
 CANDIDATES = 32
+FEW_WORKFLOWS = 1000
 SHORTEST_ID_PREFIX = 4  # or a mistyped short name would often pick other work
 DESCRIPTION_BYTES = "(SELECT octet_length(body) FROM descriptions WHERE workflow_id = w.id)"
 
@@ -28,18 +29,25 @@ _event = Decoder(EventView).decode
 
 async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Page[Workflow]:
     source, order = "workflows w", ("w.created_at", "w.id")
-    if request.tag:
-        source, order = "workflow_tags t JOIN workflows w ON w.id = t.workflow_id", ("t.created_at", "t.workflow_id")
+    is_combined = request.tag or request.priority or request.agent_id or request.search
+    # SQLite cannot know which filter is the narrowest, but the counters can. The LIMIT keeps the subquery apart.
+    if request.status and is_combined and (await counters(store, Caller(""))).get(request.status, 0) < FEW_WORKFLOWS:
+        source = f"(SELECT * FROM workflows WHERE status = '{request.status}' LIMIT {MAX_INT64}) w"
+        if request.tag:
+            source += " CROSS JOIN workflow_tags t"
+    elif request.tag:
+        source, order = "workflow_tags t CROSS JOIN workflows w", ("t.created_at", "t.workflow_id")
     limit, found = given(request.limit), {}
     # An OR over two columns could use neither index for the order, so ask for each and merge.
     for role in ("creator", "agent") if request.agent_id else (None,):
-        where = (
-            Where().visible("w.scope_id", caller).within("w.scope_id", [request.scope_id] if request.scope_id else [])
-        )
-        filters = {"t.tag": request.tag, "w.status": request.status, "w.priority": request.priority}
-        for column, value in (filters | {"w.attention": request.attention, f"w.{role}": request.agent_id}).items():
+        where = Where().visible("w.scope_id", caller)
+        where.within("w.scope_id", [request.scope_id] if request.scope_id else [])
+        if request.tag:
+            where.add("t.tag = ? AND t.created_at = w.created_at AND t.workflow_id = w.id", request.tag)
+        filters = {"status": request.status, "priority": request.priority, "attention": request.attention}
+        for column, value in (filters | {str(role): request.agent_id}).items():
             if value:
-                where.add(f"{column} = ?", value)
+                where.add(f"w.{column} = ?", value)
         if request.needs_attention:
             where.add("w.attention IS NOT NULL")
         if request.search:

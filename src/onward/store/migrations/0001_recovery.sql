@@ -114,6 +114,7 @@ CREATE TABLE events (
     body TEXT NOT NULL
 );
 CREATE INDEX events_by_workflow ON events (workflow_id, position);
+CREATE INDEX events_by_scope ON events (scope_id, position);
 APPEND ONLY events;
 
 CREATE TABLE artifacts (
