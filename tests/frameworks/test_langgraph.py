@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -276,3 +277,43 @@ def test_pruning_and_copying_keep_what_a_delta_channel_is_rebuilt_from(saver):
 
     assert (len(whole["log"]), 1 < len(list(saver.list(THREAD))) < before) == (12, True)
     assert graph.get_state({"configurable": {"thread_id": "copy"}}).values == whole
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("checkpoint_id", ["next", "a key that is too long" * 20])
+def test_writes_that_wait_for_a_checkpoint_are_saved_whether_or_not_it_is(saver, monkeypatch, is_async, checkpoint_id):
+    monkeypatch.setattr("onward.langgraph.riders.WAIT_SECONDS", 0.5)
+    first = saver.put(THREAD, empty_checkpoint(), {}, {})
+
+    async def call(method, *arguments):
+        if is_async:
+            return await getattr(saver, f"a{method}")(*arguments)
+        return await asyncio.to_thread(getattr(saver, method), *arguments)
+
+    async def write():
+        await call("put_writes", first, [("log", "result")], "task")
+        return saver.get_tuple(first).pending_writes
+
+    async def both():
+        writing = asyncio.create_task(write())
+        await asyncio.sleep(0.05)
+        with suppress(onward.Error):
+            await call("put", first, empty_checkpoint() | {"id": checkpoint_id}, {}, {})
+        return await writing
+
+    assert asyncio.run(both()) == [("task", "log", "result")]
+
+
+def test_a_task_s_first_writes_stand_and_its_latest_error(saver):
+    def pending_on(saver):
+        first = saver.put({"configurable": {"thread_id": "chat", "checkpoint_ns": ""}}, empty_checkpoint(), {}, {})
+        for writes in (
+            [("__error__", "first"), ("b", 1)],
+            [("a", 2), ("b", 2), ("c", 2)],
+            [("a", 3)],
+            [("__error__", "latest")],
+        ):
+            saver.put_writes(first, writes, "task")
+        return saver.get_tuple(first).pending_writes
+
+    assert pending_on(saver) == pending_on(InMemorySaver())

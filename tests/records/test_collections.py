@@ -188,3 +188,24 @@ def test_a_limited_key_has_collections_of_its_own_and_sees_no_others(connect, cl
         lambda: hidden.run("chat"),
     ):
         assert code_of(reach) == "SCOPE_NOT_FOUND"
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_write_and_a_read_of_the_latest_cost_the_same_after_ten_thousand_records(server, ours):
+    def instructions(number):
+        """SQLite counts them, so a scan shows however busy the machine is."""
+        counted = []
+        connections = [each.db for each in server.service.store._connections]
+        for connection in connections:
+            connection.set_progress_handler(lambda: counted.append(1), 10)
+        ours.write("chat", {f"turn/{number:05}": b"x"}, if_absent={f"extra/{number}": b"x"}, work=run)
+        next(ours.scan("chat", "turn/", descending=True, page_size=1))
+        ours.get("chat", ["turn/00000", f"turn/{number:05}"])
+        for connection in connections:
+            connection.set_progress_handler(None)
+        return len(counted)
+
+    with ours.run("chat") as run:
+        at_first = instructions(0)
+        ours.write("chat", {f"turn/{number:05}": b"x" for number in range(1, 10_000)}, work=run)
+        assert instructions(10_000) < at_first + 500  # room for the server's own housekeeping; a scan takes thousands

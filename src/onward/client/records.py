@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from msgspec.json import decode
 
 from onward.client.work import AsyncWork
-from onward.wire.records import MAX_PAGE, CollectionNames, Records
+from onward.wire.records import MAX_PAGE, CollectionNames, Records, Written
 
 if TYPE_CHECKING:
     from onward.client.asynchronous import AsyncClient, OpenOptions
@@ -29,19 +29,24 @@ class AsyncCollections:
         if_absent: Mapping[str, bytes] | None = None,
         work: "AsyncWork | Work | None" = None,
         progress: bool = True,
+        idempotent: bool = False,
     ) -> None:
         """Set these records, deleting those given as None, and add those of `if_absent` that do not exist. All or none.
 
         With `work`, this raises `LeaseLost` unless that work is still held, and it counts as the work's `progress`.
         While the collection's run is held, a write without that work raises `Busy`.
+
+        A write is `idempotent` if nothing ever gives its keys other values. It then needs no record against resending.
         """
         listed = _listed(changes) + [change | {"if_absent": True} for change in _listed(if_absent or {})]
         arguments = {"collection": collection, "scope_id": self._scope_id, "changes": listed, "progress": progress}
-        waiting, keyed = self._client._waiting, bool(changes)  # adding what is absent is harmless to repeat
+        waiting, keyed = self._client._waiting, bool(changes) and not idempotent
         if work is None:
-            await waiting.ask(self._client._channel, "write_records", arguments, keyed=keyed)
+            reply = await waiting.ask(self._client._channel, "write_records", arguments, keyed=keyed)
         else:
-            await work.aio._lease(collection).write(waiting, "write_records", arguments, keyed=keyed)
+            reply = await work.aio._lease(collection).write(waiting, "write_records", arguments, keyed=keyed)
+        # Naming the scope lets later writes load their rows in one round.
+        self._scope_id = self._scope_id or decode(reply, type=Written).scope_id
 
     async def get(self, collection: str, keys: Iterable[str]) -> dict[str, bytes]:
         """Those of the records that exist."""
@@ -79,7 +84,11 @@ class AsyncCollections:
 
         The changes in `first` are made only if a run starts, and together with it.
         """
-        more = {"changes": _listed(first or {}), "scope_id": self._scope_id or options.get("scope_id")}
+        if "scope_id" in options:
+            raise TypeError(
+                "A run is in its collection's scope. Give `scope_id` to `client.collections`, or the saver."
+            )
+        more = {"changes": _listed(first or {}), "scope_id": self._scope_id}
         return await self._client._open("open_run", collection, more, **options)
 
     async def _records(self, query: dict[str, Any]) -> AsyncIterator[tuple[str, bytes]]:

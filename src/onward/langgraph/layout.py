@@ -2,7 +2,7 @@
 
     c/NAMESPACE/CHECKPOINT              a checkpoint, without its larger values
     v/NAMESPACE/CHANNEL/VERSION         a channel's value, shared by every checkpoint that has that version
-    w/NAMESPACE/CHECKPOINT/TASK/INDEX   what a task wrote after that checkpoint
+    w/NAMESPACE/CHECKPOINT/TASK/PLACE   what a task wrote after that checkpoint
     run/...                             the latest run's input, and how much of it the graph has taken in
 
 Namespaces and channels may be of any length, so keys hold their digests.
@@ -32,12 +32,13 @@ class Stored(Struct, array_like=True):
     value_keys: dict[str, str]
 
 
-class Write(Struct, array_like=True):
+class Writes(Struct, array_like=True):
+    """Some of a task's writes, saved together. Where two such records overlap, the earlier one stands."""
+
+    saved_at: int
     task_path: str
     task_id: str
-    index: int
-    channel: str
-    value: Typed
+    body: Typed  # the index, channel and value of each
 
 
 class Head(Struct):
@@ -57,7 +58,7 @@ class Head(Struct):
         return writes_prefix(self.stored.namespace, self.checkpoint["id"])
 
 
-decode_stored, decode_write, decode_typed = Decoder(Stored).decode, Decoder(Write).decode, Decoder(Typed).decode
+decode_stored, decode_writes, decode_typed = Decoder(Stored).decode, Decoder(Writes).decode, Decoder(Typed).decode
 
 
 def collection_of(thread_id: object) -> str:

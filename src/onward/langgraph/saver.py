@@ -1,7 +1,7 @@
 """LangGraph's saver interface, sync and async, over `Threads`."""
 
-import os
 from collections.abc import AsyncIterator, Iterator, Sequence
+from random import Random
 from typing import Any, Unpack
 
 from langchain_core.runnables import RunnableConfig
@@ -17,6 +17,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from onward import AsyncClient, AsyncWork, Client, Work
 from onward.client import Opening, OpenOptions, finish, iterate
 from onward.langgraph import runs
+from onward.langgraph.riders import AsyncRider, Rider, Riders
 from onward.langgraph.runs import Run
 from onward.langgraph.threads import Threads
 
@@ -28,16 +29,18 @@ class OnwardSaver(BaseCheckpointSaver[str]):
         self, client: Client | AsyncClient, *, scope_id: str | None = None, serde: SerializerProtocol | None = None
     ) -> None:
         super().__init__(serde=serde)
-        self._inline, self._aio = client.inline.collections(scope_id), client.aio.collections(scope_id)
+        self._random = Random()  # its own, because programs seed the shared one
+        self._inline = client.inline.collections(scope_id), Riders(Rider)
+        self._aio = client.aio.collections(scope_id), Riders(AsyncRider)
 
     # Made on each use, because LangGraph copies a saver and gives the copy a stricter serializer.
     @property
     def _sync(self) -> Threads:
-        return Threads(self._inline, self.serde)
+        return Threads(*self._inline, self.serde)
 
     @property
     def _async(self) -> Threads:
-        return Threads(self._aio, self.serde)
+        return Threads(*self._aio, self.serde)
 
     def run(self, input: Any, config: RunnableConfig, **options: Unpack[OpenOptions]) -> Run:
         """Hold the thread for one run of a graph: a new run, or the unfinished one if `input` is None or the same.
@@ -58,7 +61,7 @@ class OnwardSaver(BaseCheckpointSaver[str]):
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Values are stored by version, so the random part keeps apart those of two branches."""
-        return f"{int(str(current or 0).partition('.')[0]) + 1:012}.{os.urandom(8).hex()}"
+        return f"{int(str(current or 0).partition('.')[0]) + 1:012}.{self._random.getrandbits(64):016x}"
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return finish(self._sync.get_tuple(config))

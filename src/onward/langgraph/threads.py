@@ -1,5 +1,6 @@
 """What a saver does, written once as coroutines over Onward's collections."""
 
+import time
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -20,7 +21,8 @@ from msgspec.msgpack import encode
 from onward import Error, Work
 from onward.client import AsyncCollections
 from onward.langgraph import layout
-from onward.langgraph.layout import COMMAND_SAVED, INPUT_USED, THREADS, Head, Stored, Write, address, collection_of
+from onward.langgraph.layout import COMMAND_SAVED, INPUT_USED, THREADS, Head, Stored, Writes, address, collection_of
+from onward.langgraph.riders import Riders
 
 WORK = "__onward_work"  # in a run's config; the underscores keep it out of a checkpoint's metadata
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"  # LangGraph saves a `Command` as this task's writes
@@ -28,8 +30,8 @@ CHANGES_AT_ONCE, BYTES_AT_ONCE = 5000, 8 * 1_048_576
 
 
 class Threads:
-    def __init__(self, records: AsyncCollections, serde: SerializerProtocol) -> None:
-        self.records, self.serde = records, serde
+    def __init__(self, records: AsyncCollections, riders: Riders, serde: SerializerProtocol) -> None:
+        self.records, self._riders, self.serde = records, riders, serde
 
     async def put(
         self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata, new: ChannelVersions
@@ -49,7 +51,17 @@ class Threads:
         )
         stored = Stored(namespace, where.get("checkpoint_id"), body, value_keys)
         changes[layout.checkpoint_key(namespace, checkpoint["id"])] = encode(stored)
-        await self._save(config, changes, {}, None if namespace else INPUT_USED, progress=True)
+        collection, work = destination = _destination(config)
+        riders, is_saved = self._riders.pick_up(destination), False
+        try:
+            adding = {key: value for rider in reversed(riders) for key, value in rider.records.items()}
+            if work and not namespace:
+                adding[INPUT_USED] = b""
+            await self.records.write(collection, changes, if_absent=adding, work=work, idempotent=True)
+            is_saved = True
+        finally:
+            for rider in riders:
+                rider.arrive(is_saved=is_saved)
         return address(where["thread_id"], namespace, checkpoint["id"])
 
     async def put_writes(
@@ -58,36 +70,25 @@ class Threads:
         """A task's first result stands. Only its errors, interrupts and answers to them are replaced."""
         where = config["configurable"]
         prefix = layout.writes_prefix(where.get("checkpoint_ns", ""), where["checkpoint_id"])
-        replacing: dict[str, bytes] = {}
-        adding: dict[str, bytes] = {}
-        for place, (channel, value) in enumerate(writes):
-            index = WRITES_IDX_MAP.get(channel, place)
-            write = Write(task_path, task_id, index, channel, self.serde.dumps_typed(value))
-            (replacing if index < 0 else adding)[f"{prefix}{task_id}/{index}"] = encode(write)
-        mark = None
-        if task_id == COMMAND_TASK:
-            mark = COMMAND_SAVED
-        elif any(channel == RESUME for channel, _ in writes):
-            mark = INPUT_USED
-        # A node that always fails writes too, and must still use up the run's recoveries.
-        await self._save(config, replacing, adding, mark, progress=False)
 
-    async def _save(
-        self,
-        config: RunnableConfig,
-        changes: dict[str, bytes],
-        adding: dict[str, bytes],
-        mark: str | None,
-        *,
-        progress: bool,
-    ) -> None:
-        where = config["configurable"]
-        work: Work | None = where[WORK]() if WORK in where else None
-        if work and mark:
-            adding[mark] = b""
-        await self.records.write(
-            collection_of(where["thread_id"]), changes, if_absent=adding, work=work, progress=progress
-        )
+        def record(entries: list[list[Any]]) -> tuple[str, bytes]:
+            saved = Writes(time.time_ns(), task_path, task_id, self.serde.dumps_typed(entries))
+            return f"{prefix}{task_id}/{entries[0][0]}+{len(entries)}", encode(saved)
+
+        indexed = [
+            [WRITES_IDX_MAP.get(channel, place), channel, value] for place, (channel, value) in enumerate(writes)
+        ]
+        replacing = dict(record([entry]) for entry in indexed if entry[0] < 0)
+        results = [entry for entry in indexed if entry[0] >= 0]
+        adding = dict([record(results)]) if results else {}
+        collection, work = destination = _destination(config)
+        if work and task_id == COMMAND_TASK:
+            adding[COMMAND_SAVED] = b""
+        elif work and any(channel == RESUME for channel, _ in writes):
+            adding[INPUT_USED] = b""
+        if replacing or not await self._riders.ride(destination, adding):
+            # A node that always fails writes too, and must still use up the run's recoveries.
+            await self.records.write(collection, replacing, if_absent=adding, work=work, progress=False)
 
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         config = {"configurable": {"checkpoint_ns": "", **config["configurable"]}}
@@ -147,8 +148,14 @@ class Threads:
 
     async def _whole(self, head: Head) -> CheckpointTuple:
         collection, stored, load = collection_of(head.thread_id), head.stored, self.serde.loads_typed
-        writes = [layout.decode_write(record) async for _, record in self.records.scan(collection, head.writes_prefix)]
-        writes.sort(key=lambda write: (write.task_path, write.task_id, write.index))
+        records = [
+            layout.decode_writes(record) async for _, record in self.records.scan(collection, head.writes_prefix)
+        ]
+        writes = {
+            (each.task_id, index): (each.task_path, each.task_id, index, channel, value)
+            for each in sorted(records, key=lambda each: -each.saved_at)
+            for index, channel, value in load(each.body)
+        }
         values = await self.records.get(collection, stored.value_keys.values())
         for channel, key in stored.value_keys.items():
             if key not in values:
@@ -163,7 +170,7 @@ class Threads:
             head.checkpoint,
             head.metadata,
             address(head.thread_id, stored.namespace, stored.parent_id) if stored.parent_id else None,
-            [(write.task_id, write.channel, load(write.value)) for write in writes],
+            [(task_id, channel, value) for _, task_id, _, channel, value in sorted(writes.values())],
         )
 
     async def delete_thread(self, thread_id: str) -> None:
@@ -227,6 +234,11 @@ class Threads:
             await add(*record)
         if parcel:
             await self.records.write(target, parcel)
+
+
+def _destination(config: RunnableConfig) -> tuple[str, Work | None]:
+    where = config["configurable"]
+    return collection_of(where["thread_id"]), where[WORK]() if WORK in where else None
 
 
 def _with_deltas(head: Head, by_key: dict[str, Head]) -> list[Head]:

@@ -12,9 +12,8 @@ from onward.operations.work import OPEN_ERRORS, open_work
 from onward.rules import records
 from onward.rules.ledger import Slot
 from onward.rules.recovery.model import Workflow
-from onward.rules.scopes import DEFAULT_SCOPE, Scope, chosen_scope
+from onward.rules.scopes import DEFAULT_SCOPE, chosen_scope
 from onward.wire import records as wire
-from onward.wire.base import Nothing
 from onward.wire.work import HeldWork
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def its_rows(request: wire.WriteRecords) -> list[Slot]:
     slots: list[Slot] = [(Workflow, (request.workflow_id,))] if request.workflow_id else []
     if (scope_id := request.scope_id) is None:
         return [*slots, DEFAULT_SCOPE]
-    slots += [(Scope, (scope_id,)), (records.Collection, (scope_id, request.collection))]
+    slots.append((records.Collection, (scope_id, request.collection)))
     return slots + [(records.Record, (scope_id, request.collection, c.key)) for c in request.changes if c.if_absent]
 
 
@@ -45,7 +44,7 @@ GREETING = [{"key": "turns/0001", "value": "SGVsbG8="}]
 OPERATIONS = [
     Operation(
         "write_records", "POST /api/v1/collections/write", "Set and delete records of a collection, all or none.",
-        "write", wire.WriteRecords, Nothing, records.write_records, needs=its_rows, opaque="changes",
+        "write", wire.WriteRecords, wire.Written, records.write_records, needs=its_rows, opaque="changes",
         token_compared=False, counted=False, example={"collection": "chats/ada", "changes": GREETING},
         errors=f"{HOLDER_ERRORS} CLAIM_ALREADY_HELD WORKFLOW_NOT_FOUND SCOPE_NOT_FOUND",
     ),

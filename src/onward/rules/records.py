@@ -13,10 +13,12 @@ from onward.rules.recovery.deadlines import changing, find, settled
 from onward.rules.recovery.holding import open_work
 from onward.rules.recovery.model import FINAL, WRITABLE, Name, Workflow
 from onward.rules.recovery.transitions import note_progress
-from onward.rules.scopes import chosen_scope
-from onward.wire.base import Nothing
-from onward.wire.records import Change, OpenRun, WriteRecords
+from onward.rules.scopes import can_see, chosen_scope
+from onward.wire.base import SECOND
+from onward.wire.records import Change, OpenRun, WriteRecords, Written
 from onward.wire.work import HeldWork
+
+PROGRESS_GRAIN = SECOND // 20  # so that a burst of writes does not rewrite the workflow each time
 
 
 class Collection(Row):
@@ -43,8 +45,10 @@ class Record(Row):
         return (self.scope_id, self.collection, self.name)
 
 
-def write_records(ledger: Ledger, request: WriteRecords) -> Nothing:
-    scope_id = chosen_scope(ledger, request.scope_id)
+def write_records(ledger: Ledger, request: WriteRecords) -> Written:
+    scope_id = request.scope_id
+    if not (scope_id and can_see(ledger, scope_id) and ledger.get(Collection, scope_id, request.collection)):
+        scope_id = chosen_scope(ledger, scope_id)  # a collection that exists spares the reading of its scope
     work = find(ledger, request.workflow_id) if request.workflow_id else None
     if work:
         authorize(ledger, work, request.lease_token)
@@ -60,10 +64,10 @@ def write_records(ledger: Ledger, request: WriteRecords) -> Nothing:
             held_by_agent_id=run.agent,
             workflow_id=run.id,
         )
-    if work and request.progress:
+    if work and request.progress and (not work.progressed or ledger.now - work.progress_at > PROGRESS_GRAIN):
         note_progress(changing(ledger, work), ledger.now)
     _apply(ledger, collection, request.changes)
-    return Nothing()
+    return Written(scope_id)
 
 
 def open_run(ledger: Ledger, request: OpenRun) -> HeldWork:

@@ -45,6 +45,10 @@ class WriteRecords(Struct, kw_only=True):
             raise ValueError("`lease_token` needs `workflow_id`")
 
 
+class Written(Struct):
+    scope_id: ScopeId
+
+
 class OpenRun(OpenWork, kw_only=True):
     """`name` is the collection's. `changes` are made only if a new run starts, and together with it."""
 
