@@ -245,6 +245,33 @@ def test_work_that_is_no_run_of_a_thread_is_refused(saver, local):
         saver.resume(work)
 
 
+def test_a_run_of_another_scope_is_not_mistaken_for_one_of_a_thread_with_the_same_id(saver, local):
+    scope_id = local.call("create_scope", title="Team", summary="A team", idempotency_key="team")["scope_id"]
+    turn(saver, chain(saver), {"log": ["ours"]})
+
+    with OnwardSaver(local, scope_id=scope_id).run({"log": ["theirs"]}, THREAD) as theirs:
+        with pytest.raises(onward.Error, match="no run of a thread"):
+            OnwardSaver(local).resume(theirs.work)
+        assert OnwardSaver(local, scope_id=scope_id).resume(theirs.work).input == {"log": ["theirs"]}
+
+
+def test_a_graph_inside_any_held_work_is_fenced_by_it(saver, local):
+    graph = chain(saver)
+    with pytest.raises(onward.LeaseLost), local.work("job"):
+        graph.invoke({"log": ["held"]}, THREAD)
+        local.work("job", take_over=True)
+        graph.invoke({"log": ["replaced"]}, THREAD)
+
+    assert graph.get_state(THREAD).values["log"] == ["held", "first", "second"]
+
+
+def test_work_in_another_database_does_not_draw_a_thread_there(saver, tmp_path):
+    with onward.connect(tmp_path / "other.db") as other, other.work("job"):
+        chain(saver).invoke({"log": []}, THREAD)
+        assert other.collections().names() == []
+    assert saver.get_tuple(THREAD)
+
+
 def test_a_value_that_does_not_change_is_stored_once_and_deleted_with_its_last_checkpoint(saver, local):
     def copies():
         return sum(b"long text" in value for _, value in local.collections().scan("langgraph/chat"))

@@ -197,7 +197,7 @@ def test_a_write_and_a_read_of_the_latest_cost_the_same_after_ten_thousand_recor
         counted = []
         connections = [each.db for each in server.service.store._connections]
         for connection in connections:
-            connection.set_progress_handler(lambda: counted.append(1), 10)
+            connection.set_progress_handler(lambda: bool(counted.append(1)), 10)
         ours.write("chat", {f"turn/{number:05}": b"x"}, if_absent={f"extra/{number}": b"x"}, work=run)
         next(ours.scan("chat", "turn/", descending=True, page_size=1))
         ours.get("chat", ["turn/00000", f"turn/{number:05}"])

@@ -16,10 +16,14 @@ Changes = Mapping[str, bytes | None]
 
 
 class AsyncCollections:
-    """The collections of one scope."""
+    """The collections of one scope. If none was named, `scope_id` is None until the first write."""
 
     def __init__(self, client: "AsyncClient", scope_id: str | None) -> None:
-        self._client, self._scope_id = client, scope_id
+        self._client, self.scope_id = client, scope_id
+
+    def can_fence(self, work: "AsyncWork | Work") -> bool:
+        """Whether this client holds that work. Another client's may be in another database."""
+        return work.aio._run.channel is self._client._channel
 
     async def write(
         self,
@@ -39,14 +43,14 @@ class AsyncCollections:
         A write is `idempotent` if nothing ever gives its keys other values. It then needs no record against resending.
         """
         listed = _listed(changes) + [change | {"if_absent": True} for change in _listed(if_absent or {})]
-        arguments = {"collection": collection, "scope_id": self._scope_id, "changes": listed, "progress": progress}
+        arguments = {"collection": collection, "scope_id": self.scope_id, "changes": listed, "progress": progress}
         waiting, keyed = self._client._waiting, bool(changes) and not idempotent
         if work is None:
             reply = await waiting.ask(self._client._channel, "write_records", arguments, keyed=keyed)
         else:
             reply = await work.aio._lease(collection).write(waiting, "write_records", arguments, keyed=keyed)
         # Naming the scope lets later writes load their rows in one round.
-        self._scope_id = self._scope_id or decode(reply, type=Written).scope_id
+        self.scope_id = self.scope_id or decode(reply, type=Written).scope_id
 
     async def get(self, collection: str, keys: Iterable[str]) -> dict[str, bytes]:
         """Those of the records that exist."""
@@ -88,7 +92,7 @@ class AsyncCollections:
             raise TypeError(
                 "A run is in its collection's scope. Give `scope_id` to `client.collections`, or the saver."
             )
-        more = {"changes": _listed(first or {}), "scope_id": self._scope_id}
+        more = {"changes": _listed(first or {}), "scope_id": self.scope_id}
         return await self._client._open("open_run", collection, more, **options)
 
     async def _records(self, query: dict[str, Any]) -> AsyncIterator[tuple[str, bytes]]:
@@ -100,7 +104,7 @@ class AsyncCollections:
                 yield record.key, record.value
 
     async def _read(self, operation: str, query: dict[str, Any]) -> bytes:
-        query["scope_id"] = self._scope_id
+        query["scope_id"] = self.scope_id
         return await self._client._waiting.ask(self._client._channel, operation, query, keyed=False)
 
 

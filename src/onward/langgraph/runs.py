@@ -76,7 +76,9 @@ async def resume(threads: Threads, work: AsyncWork | Work, config: RunnableConfi
     collection, found = str(work.workflow.metadata.get("collection")), {}
     if collection.startswith(THREADS):
         found = await threads.records.get(collection, [INPUT, INPUT_USED, COMMAND_SAVED])
-    if INPUT not in found:
+    if INPUT in found and threads.records.scope_id is None:  # a write tells which scope that thread is in
+        await threads.records.write(collection, {}, work=work, progress=False)
+    if INPUT not in found or threads.records.scope_id != work.workflow.scope_id:
         raise Error(
             f"{work.name!r} is no run of a thread in this saver's scope, or its thread was deleted. "
             f"Take work by the tags that you gave to `saver.run`, or drop this with `onward cancel {work.id}`.",

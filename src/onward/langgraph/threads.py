@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import RESUME
 from msgspec.msgpack import encode
 
-from onward import Error, Work
+from onward import Error, Work, current_work
 from onward.client import AsyncCollections
 from onward.langgraph import layout
 from onward.langgraph.layout import COMMAND_SAVED, INPUT_USED, THREADS, Head, Stored, Writes, address, collection_of
@@ -51,11 +51,11 @@ class Threads:
         )
         stored = Stored(namespace, where.get("checkpoint_id"), body, value_keys)
         changes[layout.checkpoint_key(namespace, checkpoint["id"])] = encode(stored)
-        collection, work = destination = _destination(config)
+        collection, work = destination = self._destination(where)
         riders, is_saved = self._riders.pick_up(destination), False
         try:
             adding = {key: value for rider in reversed(riders) for key, value in rider.records.items()}
-            if work and not namespace:
+            if WORK in where and not namespace:
                 adding[INPUT_USED] = b""
             await self.records.write(collection, changes, if_absent=adding, work=work, idempotent=True)
             is_saved = True
@@ -75,20 +75,31 @@ class Threads:
             saved = Writes(time.time_ns(), task_path, task_id, self.serde.dumps_typed(entries))
             return f"{prefix}{task_id}/{entries[0][0]}+{len(entries)}", encode(saved)
 
-        indexed = [
+        indexed: list[list[Any]] = [
             [WRITES_IDX_MAP.get(channel, place), channel, value] for place, (channel, value) in enumerate(writes)
         ]
         replacing = dict(record([entry]) for entry in indexed if entry[0] < 0)
         results = [entry for entry in indexed if entry[0] >= 0]
         adding = dict([record(results)]) if results else {}
-        collection, work = destination = _destination(config)
-        if work and task_id == COMMAND_TASK:
+        collection, work = destination = self._destination(where)
+        if WORK in where and task_id == COMMAND_TASK:
             adding[COMMAND_SAVED] = b""
-        elif work and any(channel == RESUME for channel, _ in writes):
+        elif WORK in where and any(channel == RESUME for channel, _ in writes):
             adding[INPUT_USED] = b""
         if replacing or not await self._riders.ride(destination, adding):
             # A node that always fails writes too, and must still use up the run's recoveries.
             await self.records.write(collection, replacing, if_absent=adding, work=work, progress=False)
+
+    def _destination(self, where: dict[str, Any]) -> tuple[str, Work | None]:
+        """The thread's collection, and the work that fences a write to it: its run, or else any work around the call."""
+        collection = collection_of(where["thread_id"])
+        if WORK in where:
+            return collection, where[WORK]()
+        work = current_work()
+        # The thread's own run is not lent to a call without its config, which would lack its durability and input.
+        if work and self.records.can_fence(work) and work.workflow.metadata.get("collection") != collection:
+            return collection, work
+        return collection, None
 
     async def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         config = {"configurable": {"checkpoint_ns": "", **config["configurable"]}}
@@ -234,11 +245,6 @@ class Threads:
             await add(*record)
         if parcel:
             await self.records.write(target, parcel)
-
-
-def _destination(config: RunnableConfig) -> tuple[str, Work | None]:
-    where = config["configurable"]
-    return collection_of(where["thread_id"]), where[WORK]() if WORK in where else None
 
 
 def _with_deltas(head: Head, by_key: dict[str, Head]) -> list[Head]:
