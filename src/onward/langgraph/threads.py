@@ -91,7 +91,7 @@ class Threads:
             await self.records.write(collection, replacing, if_absent=adding, work=work, progress=False)
 
     def _destination(self, where: dict[str, Any]) -> tuple[str, Work | None]:
-        """The thread's collection, and the work that fences a write to it: its run, or else any work around the call."""
+        """The thread's collection, and the work that fences a write to it: its run, or else the work around it."""
         collection = collection_of(where["thread_id"])
         if WORK in where:
             return collection, where[WORK]()
