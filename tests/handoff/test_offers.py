@@ -8,6 +8,7 @@ from hashlib import sha256
 import pytest
 
 from tests.support.agents import API, QUEUE, has, ok, progress, refused
+from tests.support.care import assert_sound
 from tests.support.handoffs import Desk, contract, new_scope
 from tests.support.waiting import at_once
 from tests.support.work import Held
@@ -193,6 +194,9 @@ def test_the_offer_follows_a_revision_committed_through_the_protocol(ada, bob, w
 
     has(ada.read(work, "handoff"), revision=2, transfer_state="awaiting_receipt")
     ok(take(bob, work, 2))
+    assert desk.commit(objective="Too late to be on offer") == 3
+    assert ada.read(work, "handoff")["revision"] == 2
+    refused(take(bob, work, 3), 404, "HANDOFF_NOT_FOUND")
 
 
 def test_only_what_was_checked_or_attested_is_confirmed_and_the_record_says_which(ada, bob, work):
@@ -258,7 +262,7 @@ def test_a_retried_take_gives_the_same_lease_and_one_receipt(ada, bob, work):
     has(ada.read(work, "continuity"), handoff_records=1, acknowledgement_records=1)
 
 
-def test_a_cited_contract_is_in_the_brief_and_begins_the_timeline(ada, bob):
+def test_a_cited_contract_is_in_the_brief_and_begins_the_timeline(database, ada, bob):
     desk = Desk(ada, new_scope(ada))
     ok(desk.capture("text"))
     ok(desk.send("contract", source_id="terms", contract=contract(exclusions=["Tax rules"])))
@@ -275,5 +279,6 @@ def test_a_cited_contract_is_in_the_brief_and_begins_the_timeline(ada, bob):
     ok(bob.act(work, "finish", lease_token=ok(take(bob, work))["lease_token"]))
     kinds = ["work-contract", "handoff-boundary", "revision", "handoff-receipt", "task-outcome"]
     assert [each["kind"] for each in ada.read(work, "continuity")["timeline"]] == kinds
+    assert_sound(database)
     [listed] = ada.items(f"{API}/handoffs", scope_id=desk.scope_id)
     has(listed, scope_title="billing", outcome_status="succeeded")

@@ -134,8 +134,12 @@ acknowledge = following(receipts.acknowledge)
 
 
 def transfer_for(ledger: Ledger, workflow_id: str, revision: int | None) -> Transfer:
+    """That revision of the work's offers, or the latest. One committed while nothing was on offer is not among them."""
     handoff = find(ledger, workflow_id).handoff
-    return transfer_at(ledger, handoff.scope_id if handoff else None, revision)
+    transfer = transfer_at(ledger, handoff.scope_id, revision or handoff.revision) if handoff else None
+    if transfer is None or transfer.offer is None:
+        raise Refusal("HANDOFF_NOT_FOUND", "No such offer was made of this work. List the handoffs.")
+    return transfer
 
 
 def answer_handoff(ledger: Ledger, request: AnswerHandoff) -> HandoffView:
