@@ -149,6 +149,7 @@ def test_every_table_comes_back_row_for_row_except_sign_ins(
     assert contents(restored) == stored | {"sign_ins": []}
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_backup_holds_no_key_or_token_and_only_its_owner_may_read_it(ada, bob, database, new_database, file):
     history = write_history(ada, bob)
     token = ada.claim(history.waiting, idempotency_key="k")

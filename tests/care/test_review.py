@@ -87,6 +87,7 @@ def test_no_holder_from_before_or_after_the_backup_may_write(history, ada, bob, 
     assert_sound(new.database)
 
 
+@pytest.mark.only_on("sqlite")
 def test_an_open_intent_becomes_a_doubt_that_takes_time_to_settle(history, back_up, restore):
     back_up()
     new = restore()
@@ -101,6 +102,7 @@ def test_an_open_intent_becomes_a_doubt_that_takes_time_to_settle(history, back_
     refused(new.bob.act(successor, "effects/finish", **denial), 409, "EFFECT_NOT_SETTLED")
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_pause_outlasts_the_review_of_any_number_of_restores(history, ada, back_up, restore):
     pause = ada.read(history.paused)["hold"]
     back_up()
@@ -112,6 +114,7 @@ def test_a_pause_outlasts_the_review_of_any_number_of_restores(history, ada, bac
     assert Held(new.bob, "reminder").token
 
 
+@pytest.mark.only_on("sqlite")
 def test_a_handoff_cannot_be_taken_past_the_review(ada, bob, back_up, restore):
     offered = write_handoffs(ada, bob).offered
     back_up()

@@ -13,6 +13,7 @@ from tests.support.work import Held
 
 # What Onward says about the data, which it is free to say better.
 ADVICE = ("attention", "message", "context_evaluation", "resume_instructions", "context_score_distribution")
+SUMMARIES = ("/timeline",)  # a selection from the events and steps, which are compared in full
 
 
 @pytest.fixture(params=sorted(HERE.glob("[0-9]*")), ids=lambda folder: folder.name)
@@ -38,7 +39,8 @@ def assert_opens_whole(stored, database, start_server):
     then = json.loads(gzip.decompress((stored / "answers.json.gz").read_bytes()))
     admin = start_server(database=database, clock=lambda _: then["now"]).client(KEY)
 
-    assert_kept(then["answers"], read_everything(admin), "")
+    data = {request: answer for request, answer in then["answers"].items() if not request.endswith(SUMMARIES)}
+    assert_kept(data, read_everything(admin), "")
     fresh = Held(admin, "fresh").steps("carry on")
     assert fresh["id"] in {work["id"] for work in then["answers"][WORKFLOWS]}
     fresh.do("finish")
