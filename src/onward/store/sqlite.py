@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,11 @@ CREATE TRIGGER IF NOT EXISTS unfinished_workflows_stay BEFORE DELETE ON workflow
 WHEN OLD.status NOT IN ('completed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'only finished workflows are pruned'); END;
 """
 
+# SQLite's locks belong to the process. Closing any other descriptor of the file drops them, and a forked child
+# believes that it has its parent's. Either way another process would delete the log from under a writer.
+_creating = threading.Lock()
+_opened_by: dict["Sqlite", int] = {}
+
 
 class Connection(Transaction):
     def __init__(self, path: Path) -> None:
@@ -48,7 +54,10 @@ class Connection(Transaction):
         return self.query(sql, values)
 
     async def select(self, table: Table, keys: list[Key]) -> Records:
-        return self.db.executemany(_select(table, len(keys[0])), keys).fetchall()
+        try:
+            return self.db.executemany(_select(table, len(keys[0])), keys).fetchall()
+        except OUTAGES as error:
+            raise Unavailable(f"The database cannot be read ({error})") from error
 
     async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
         return await self.select(table, keys), []  # the transaction has the whole file
@@ -101,10 +110,17 @@ class Sqlite(Store):
     async def open(self, *, create: bool = True, migrate: bool = True) -> None:
         if not (create or self.path.exists()):
             raise Error(f"There is no database at {self.path}. Name yours with --database or ONWARD_DATABASE.")
+        if any(store.path == self.path and pid != os.getpid() for store, pid in _opened_by.copy().items()):
+            raise Error(
+                f"{self.path} was open when this process was forked, so SQLite could lose what is written here. "
+                'Use multiprocessing.get_context("spawn"), or connect only after forking, or use a server.'
+            )
+        _opened_by[self] = os.getpid()
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self.path.exists():  # SQLite gives its other files the same mode
-                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            with _creating:
+                if not self.path.exists():  # SQLite gives its other files the same mode
+                    os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connections = [Connection(self.path) for _ in range(3)]
             self._writer, self._reader, self._scanner = self._connections
             for reader in (self._reader, self._scanner):
@@ -131,6 +147,7 @@ class Sqlite(Store):
         self._scan_thread.shutdown()
         while self._connections:
             self._connections.pop().db.close()
+        _opened_by.pop(self, None)
 
     async def format_version(self, reader: Reader) -> int:
         sql = "SELECT application_id, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id"
