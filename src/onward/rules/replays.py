@@ -39,6 +39,8 @@ def earlier_reply(ledger: Ledger, attempt: Attempt) -> bytes | None:
         return None
     if record.fingerprint != attempt.fingerprint:
         raise _reused(attempt, "for a different request")
+    # A database can show a commit that its standby never got. Writing the record again waits until it has.
+    ledger.put(record)
     if record.secret is None:
         return record.reply
     offset, nonce, secret_hash = int.from_bytes(record.secret[:4]), record.secret[4:36], record.secret[36:]

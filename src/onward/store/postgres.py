@@ -10,6 +10,7 @@ import logging
 import re
 import ssl
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache
@@ -30,7 +31,8 @@ log = logging.getLogger("onward")
 
 CONNECT_SECONDS, QUERY_SECONDS, SCAN_SECONDS, HINT_SECONDS = 3, 5, 120, 0.05
 LONG_SECONDS = 900  # for each statement of a long transaction
-POOL_SIZE = 8
+# Transactions have connections of their own, so that no number of reads or slow searches holds up a renewal.
+WRITERS, READERS, SCANS = 3, 5, 2
 BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
 SET LOCAL lock_timeout = '1s';
@@ -158,6 +160,19 @@ class Connection(Transaction):
             sql = f"SELECT setval(pg_get_serial_sequence(?, ?), max({layout.serial})) FROM {layout.name}"
             await self.fetch(sql, f'"{schema}".{layout.name}', layout.serial)
 
+    async def commit(self) -> None:
+        """If its wait for a synchronous standby is cancelled, COMMIT reports success, with only a warning."""
+        sources: list[str] = []
+
+        def listen(_: Any, warning: Any) -> None:
+            sources.append(warning.server_source_filename)
+
+        self.raw.add_log_listener(listen)
+        await self.raw.execute("COMMIT", timeout=self.timeout)
+        self.raw.remove_log_listener(listen)
+        if "syncrep.c" in sources:
+            raise Unavailable("The database's standby has not confirmed the write")
+
     async def migrate(self, script: str) -> None:
         for pattern, spelling in RESPELLINGS:
             script = re.sub(pattern, spelling, script)
@@ -171,7 +186,9 @@ class Postgres(Store):
         super().__init__()
         self.schema = schema
         self.types: dict[tuple[str, str], str] = {}
-        self._pool: Any = None
+        self._readers: Any = None
+        self._writers: Any = None
+        self._scans = asyncio.Semaphore(SCANS)
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_due = asyncio.Event()
         try:
@@ -188,8 +205,12 @@ class Postgres(Store):
             raise Error("The database URL is malformed. Percent-encode any @ / ? # [ ] in the password.") from None
         if options.get("sslrootcert") == "system":  # libpq's word for the machine's own authorities
             options |= {"sslmode": "verify-full", "sslrootcert": ssl.get_default_verify_paths().cafile or "system"}
-        self._url = f"postgresql://{parts.netloc}{parts.path}?{urlencode(options)}"
-        self.description = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        login, at, hosts = parts.netloc.rpartition("@")
+        self._hosts = deque(hosts.split(","))
+        if len(self._hosts) > 1:
+            options.setdefault("target_session_attrs", "read-write")
+        self._around_hosts = (f"postgresql://{login}{at}", f"{parts.path}?{urlencode(options)}")
+        self.description = f"postgresql://{hosts}{parts.path}"
         self.holders_folder = home() / "holders" / sha256(f"{self.description} {schema}".encode()).hexdigest()[:16]
 
     async def open(self, *, create: bool = True, migrate: bool = True) -> None:
@@ -203,23 +224,28 @@ class Postgres(Store):
             await raw.execute("ROLLBACK", timeout=CONNECT_SECONDS)
 
         try:
-            self._pool = await asyncpg.create_pool(
-                self._url,
-                min_size=1,
-                max_size=POOL_SIZE,
-                timeout=CONNECT_SECONDS,
-                statement_cache_size=0,
-                init=learn_array_types,
-                reset=keep_nothing,
-            )
+            options: Any = {"connect": self._connect, "init": learn_array_types, "reset": keep_nothing}
+            self._readers = await asyncpg.create_pool(min_size=1, max_size=READERS, **options)
+            self._writers = await asyncpg.create_pool(min_size=0, max_size=WRITERS, **options)
             if not await self.is_current(self) and migrate:
-                async with self._pool.acquire() as raw, raw.transaction(isolation="read_committed"):
+                async with self._readers.acquire() as raw, raw.transaction(isolation="read_committed"):
                     await self.apply_migrations(Connection(self, raw, SCAN_SECONDS))
-        except (OSError, ValueError, pg.PostgresError, pg.InterfaceError) as error:
+        except (OSError, ValueError, pg.PostgresError, pg.InterfaceError, pg.InternalClientError) as error:
             cause = str(error).splitlines()[0] if str(error) else "no answer"
             raise Error(f"Cannot use {self.description}: {cause}. Check the URL and that it is running.") from None
         await self._learn_types(self)
         self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._send_hints())]
+
+    async def _connect(self, *_arguments: Any, **_options: Any) -> Any:
+        """asyncpg has one timeout for all of a URL's hosts, so a host that does not answer must go to the back."""
+        for _ in range(len(self._hosts)):
+            first, url = self._hosts[0], ",".join(self._hosts).join(self._around_hosts)
+            try:
+                return await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=0)
+            except TimeoutError:
+                if self._hosts[0] == first:
+                    self._hosts.rotate(-1)
+        raise TimeoutError
 
     async def _learn_types(self, reader: Reader) -> None:
         sql = "SELECT table_name, column_name, udt_name FROM information_schema.columns WHERE table_schema = ?"
@@ -242,9 +268,9 @@ class Postgres(Store):
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._pool is not None:
+        for pool in filter(None, (self._readers, self._writers)):
             with suppress(*OUTAGES):
-                await asyncio.wait_for(self._pool.close(), CONNECT_SECONDS)
+                await asyncio.wait_for(pool.close(), CONNECT_SECONDS)
 
     async def format_version(self, reader: Reader) -> int:
         if not await reader.fetch(
@@ -255,9 +281,9 @@ class Postgres(Store):
 
     @asynccontextmanager
     async def _connection(self, timeout: float = QUERY_SECONDS, begin: str = "") -> AsyncIterator[Connection]:
-        raw, is_ready = None, False
+        pool, raw, is_ready = self._writers if begin else self._readers, None, False
         try:
-            raw = await self._pool.acquire(timeout=CONNECT_SECONDS)
+            raw = await pool.acquire(timeout=CONNECT_SECONDS + 0.5)  # longer, so that a host's own timeout is seen
             if begin:
                 await raw.execute(begin, timeout=QUERY_SECONDS)
             is_ready = True
@@ -279,14 +305,14 @@ class Postgres(Store):
         finally:
             if raw is not None:
                 with suppress(*OUTAGES):
-                    await self._pool.release(raw, timeout=CONNECT_SECONDS)
+                    await pool.release(raw, timeout=CONNECT_SECONDS)
 
     async def fetch(self, sql: str, *values: Any) -> Records:
         async with self._connection() as connection:
             return await connection.fetch(sql, *values)
 
     async def scan(self, sql: str, *values: Any) -> Records:
-        async with self._connection(SCAN_SECONDS) as connection:
+        async with self._scans, self._connection(SCAN_SECONDS) as connection:
             return await connection.fetch(sql, *values)
 
     async def select(self, table: Table, keys: list[Key]) -> Records:
@@ -311,7 +337,7 @@ class Postgres(Store):
                 if not isinstance(error, OUTAGES):
                     await connection.raw.execute("ROLLBACK", timeout=QUERY_SECONDS)
                 raise
-            await connection.raw.execute("COMMIT", timeout=timeout)
+            await connection.commit()
 
     def hint(self) -> None:
         self._hint_due.set()
@@ -328,7 +354,7 @@ class Postgres(Store):
         """Hints only hasten the next poll, so it does no harm that a pooler or an outage loses them."""
         while True:
             try:
-                raw = await asyncpg.connect(self._url, timeout=CONNECT_SECONDS, statement_cache_size=0)
+                raw = await self._connect()
                 try:
                     if await raw.fetchval("SELECT pg_backend_pid()", timeout=QUERY_SECONDS) != raw.get_server_pid():
                         return  # a pooler, which would leave LISTEN on a connection that others use
