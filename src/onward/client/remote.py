@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -22,6 +23,9 @@ log = logging.getLogger("onward")
 LARGE_BYTES = 256 * 1024  # larger requests go over HTTP, so that no renewal waits behind one
 CONNECT_SECONDS, HTTP_SECONDS, LONGEST_WAIT_SECONDS = 5, 30, 60
 HTTP_AT_ONCE = 32
+# What may be unanswered on the link. The rest waits here, where a renewal can overtake it.
+WINDOW_BYTES, LEAST_BYTES = 4 * 1_048_576, 4096
+RELINK_SECONDS = 0.3
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Answer]).decode
@@ -38,6 +42,9 @@ class Remote(Transport):
             raise Error("The API key or agent name has a character that it cannot have. Copy it again.")
         self._linked = False
         self._on_link: dict[int, Pending] = {}
+        self._backlog: deque[Pending] = deque()
+        self._window: dict[int, int] = {}  # what each request takes of it
+        self._window_used = 0
         self._unsent: list[Request] = []
         self._has_unsent, self._first_attempt = asyncio.Event(), asyncio.Event()
         self._tasks: dict[int, asyncio.Task[None]] = {}  # the link's own is number 0
@@ -59,13 +66,25 @@ class Remote(Transport):
 
     def send(self, requests: list[Pending]) -> None:
         for request in requests:
-            if self._fits_link(request):
-                self._on_link[request.number] = request
-                self._unsent.append(Request(request.number, request.operation, request.body, request.key))
-            else:
+            if not self._fits_link(request):
                 self._tasks[request.number] = asyncio.create_task(self._post(request))
-        if self._unsent:
-            self._has_unsent.set()
+            elif _jumps_the_queue(request):
+                self._put_on_link(request)
+            else:
+                self._backlog.append(request)
+        self._fill_window()
+
+    def _fill_window(self) -> None:
+        while self._backlog and self._window_used < WINDOW_BYTES:
+            request = self._backlog.popleft()
+            size = self._window[request.number] = max(len(request.body), LEAST_BYTES)
+            self._window_used += size
+            self._put_on_link(request)
+
+    def _put_on_link(self, request: Pending) -> None:
+        self._on_link[request.number] = request
+        self._unsent.append(Request(request.number, request.operation, request.body, request.key))
+        self._has_unsent.set()
 
     def cancel(self, request: Pending) -> None:
         if request.number in self._on_link:
@@ -90,6 +109,7 @@ class Remote(Transport):
                     proxy=None if self._is_local else True,
                     compression=None,
                     max_size=None,
+                    write_limit=2 * WINDOW_BYTES,  # a ping that waits for room in this buffer never times out
                     open_timeout=CONNECT_SECONDS,
                     ping_interval=3,
                     ping_timeout=6,
@@ -129,30 +149,37 @@ class Remote(Transport):
             if request := self._on_link.pop(answer.number, None):
                 request.status, request.reply = answer.status, answer.body
                 answered.append(request)
+                self._window_used -= self._window.pop(answer.number, 0)
+        self._fill_window()
         self.channel.answered(answered)
 
     def _unlink(self) -> None:
-        lost = list(self._on_link.values())
+        lost = [*self._on_link.values(), *self._backlog]
         self._linked, self._on_link, self._unsent = False, {}, []
+        self._backlog, self._window, self._window_used = deque(), {}, 0
+        self._first_attempt.clear()
         for request in lost:
             request.status, request.reply = UNREACHABLE, f"the link to {self._name} closed".encode()
         self.channel.relinked()
         self.channel.answered(lost)
 
     async def _post(self, request: Pending) -> None:
-        if b'"wait_seconds"' in request.body or request.operation == "renew_work":
+        if self._wants_link and not self._first_attempt.is_set():
+            with suppress(TimeoutError):  # loading the HTTP client would use up much of the second that we have
+                await asyncio.wait_for(self._first_attempt.wait(), RELINK_SECONDS)
+        if _jumps_the_queue(request):
             await self._exchange(request)
         else:
             async with self._http_turns:
                 await self._exchange(request)
 
     async def _exchange(self, request: Pending) -> None:
-        import httpx2
-
         if self._fits_link(request):  # the link came back meanwhile
             del self._tasks[request.number]
             self.send([request])
             return
+        import httpx2
+
         self._http = self._http or httpx2.AsyncClient(
             headers=self._headers,
             trust_env=not self._is_local,
@@ -172,3 +199,8 @@ class Remote(Transport):
             request.status, request.reply = UNREACHABLE, f"{self._name}: {str(error) or type(error).__name__}".encode()
         del self._tasks[request.number]
         self.channel.answered([request])
+
+
+def _jumps_the_queue(request: Pending) -> bool:
+    """A renewal must not wait, and a wait for work must not make others wait."""
+    return request.operation == "renew_work" or b'"wait_seconds"' in request.body
