@@ -121,7 +121,7 @@ class Lease:
 
     async def _renew(self, waiting: Awaiting) -> None:
         asked = Moment.now(self.channel)
-        terms = {"lease_seconds": self.seconds} if self._renewed else {"check_only": True}
+        terms = {"lease_seconds": self.seconds, "link_epoch": asked.epoch} if self._renewed else {"check_only": True}
         await self.write(waiting, "renew_work", terms, keyed=False)
         self._asked = max(self._asked, asked)
 

@@ -23,6 +23,8 @@ log = logging.getLogger("onward")
 
 MAX_BATCH_COMMANDS, MAX_BATCH_BYTES = 256, 8 * 1_048_576
 CONTENTION_SECONDS = 5
+STALL_SECONDS = 0.25  # a longer wait to begin a transaction means that something is keeping writers out
+FAILING_SECONDS = 10
 MAX_ROUNDS = 500  # far more than any rule needs; past it, a faulty rule would hold the database for ever
 ONWARD = Origin(Caller("onward", is_admin=True))
 
@@ -61,6 +63,8 @@ class Committer:
         self.observers: list[Callable[[Batch], None]] = []
         self._liveness = Liveness("servers", alive_at=0)
         self._shard = random.randrange(64)
+        self._stalled_at = self._failing_until = 0
+        self._urgent: deque[Command] = deque()
         self._waiting: deque[Command] = deque()
         self._unanswered: set[Command] = set()
         self._waiting_bytes = 0
@@ -74,6 +78,10 @@ class Committer:
     @property
     def queue_length(self) -> int:
         return len(self._unanswered)
+
+    def is_full(self, room: int = 1) -> bool:
+        most, most_bytes = self.settings.max_waiting_writes * room, self.settings.max_waiting_bytes * room
+        return len(self._unanswered) >= most or self._waiting_bytes > most_bytes
 
     def submit(
         self,
@@ -90,12 +98,8 @@ class Committer:
         """
         if self._task.done():
             raise Unavailable("This server has stopped writing")
-        room = 8 if urgent else 1
-        full = len(self._unanswered) >= self.settings.max_waiting_writes * room
-        if full or self._waiting_bytes > self.settings.max_waiting_bytes * room:
-            raise Refusal(
-                "SERVICE_UNAVAILABLE", "Nothing was saved: the server is overloaded. Try again.", retry_after=1
-            )
+        if self.is_full(8 if urgent else 1):
+            raise overloaded()
         command = Command(rule, origin, needs, size)
         self._unanswered.add(command)
         self._waiting_bytes += size
@@ -107,10 +111,17 @@ class Committer:
         batch.now, batch.outages = now, self._liveness.outages
         return batch
 
+    def note_stall(self) -> None:
+        self._stalled_at = self.clock(self.store.estimated_clock())
+
     async def keep_alive(self) -> None:
-        """Write the last-alive record, if it is getting old."""
-        age = self.clock(self.store.estimated_clock()) - self._liveness.alive_at
-        if not self.embedded and age > min(self.settings.outage_seconds / 4, 1) * SECOND:
+        """Write the last-alive record, if it is getting old.
+
+        While other writes fail it is left until the gap counts as an outage: a full disk may have room for just this.
+        """
+        now, outage = self.clock(self.store.estimated_clock()), self.settings.outage_seconds
+        oldest = outage if now < self._failing_until else min(outage / 4, 1)
+        if not self.embedded and now - self._liveness.alive_at > oldest * SECOND:
             await self._beat()
 
     async def close(self) -> None:
@@ -122,23 +133,25 @@ class Committer:
         await asyncio.gather(self._task, return_exceptions=True)
 
     def _enqueue(self, command: Command, *, first: bool) -> None:
-        if first:
-            self._waiting.appendleft(command)
-        else:
-            self._waiting.append(command)
+        (self._urgent if first else self._waiting).append(command)
         self._arrived.set()
+
+    def _next_batch(self) -> list[Command]:
+        """Urgent commands go first, but a flood of them leaves part of each batch to the rest."""
+        commands: list[Command] = []
+        for queue, most in ((self._urgent, MAX_BATCH_COMMANDS * 3 // 4 or 1), (self._waiting, MAX_BATCH_COMMANDS)):
+            size = 0
+            while queue and len(commands) < most and size < MAX_BATCH_BYTES:
+                commands.append(queue.popleft())
+                size += commands[-1].size
+        if not (self._urgent or self._waiting):
+            self._arrived.clear()
+        return commands
 
     async def _run(self) -> None:
         try:
             while await self._arrived.wait():
-                commands: list[Command] = []
-                size = 0
-                while self._waiting and len(commands) < MAX_BATCH_COMMANDS and size < MAX_BATCH_BYTES:
-                    commands.append(self._waiting.popleft())
-                    size += commands[-1].size
-                if not self._waiting:
-                    self._arrived.clear()
-                if commands:
+                if commands := self._next_batch():
                     await self._commit_or_split(commands)
                 self._idle.set()
                 await asyncio.sleep(0)  # a batch on SQLite may never yield, and answers must get out
@@ -158,8 +171,10 @@ class Committer:
             except Conflict as conflict:
                 log.debug("Deciding again after %s", conflict)
             except Unavailable as outage:
+                self.note_stall()
+                self._failing_until = self._stalled_at + FAILING_SECONDS * SECOND
                 # Those queued behind would only wait to hear the same.
-                behind, self._waiting = self._waiting, deque()
+                behind, self._urgent, self._waiting = [*self._urgent, *self._waiting], deque(), deque()
                 return self._fail([*commands, *behind], outage)
             except Exception:
                 if len(commands) > 1:
@@ -176,9 +191,13 @@ class Committer:
     async def _commit(self, commands: list[Command]) -> None:
         began, batch = time.perf_counter(), self.new_batch()
         async with self.store.transaction() as transaction:
+            if time.perf_counter() - began > STALL_SECONDS:
+                self.note_stall()
             set_aside = await self._decide(transaction, batch, commands)
             if writes := Writes(batch, self._shard):
                 await transaction.write(writes)
+        if writes:
+            self._failing_until = 0
         batch.notices.append(Committed(len(commands), time.perf_counter() - began))
         for command in commands:
             if command in set_aside:
@@ -228,6 +247,8 @@ class Committer:
             batch.now = max(batch.now, self.clock(await transaction.clock()))
             if not self.embedded and batch.now - self._liveness.alive_at > self.settings.outage_seconds * SECOND:
                 raise LongSilence
+            batch.outages = outages = self._liveness.outages  # one may have been recorded while we waited
+            batch.stalled_at = max(self._stalled_at, outages[-1].ended if outages else 0)
             # The twin of a retried request may have committed just before we got its row.
             slots = slots | {slot for slot, row in batch.stored.items() if row is None and slot[0] is Replay}
         await load(transaction, batch, [slot for slot in slots if not slot[0].locked], prefixes)
@@ -290,6 +311,10 @@ def run_rule(command: Command, batch: Batch) -> Missing | None:
         log.exception("A rule failed (request %s)", command.origin.request_id)
         command.error = internal_error()
     return None
+
+
+def overloaded() -> Refusal:
+    return Refusal("SERVICE_UNAVAILABLE", "Nothing was saved: the server is overloaded. Try again.", retry_after=1)
 
 
 def internal_error() -> Refusal:

@@ -118,6 +118,7 @@ class Sweeper:
                 if not failing:  # once for each outage, not for each attempt
                     log.warning("Deadlines cannot be applied: %s", error, exc_info=not isinstance(error, Error))
                 failing = True
+                self._committer.note_stall()
 
     async def _keep_alive(self) -> None:
         """Apart from sweeps, so that a long sweep is not taken for an outage."""

@@ -87,6 +87,7 @@ class Batch:
         self.settings, self.random_bytes, self.embedded = settings, random_bytes, embedded
         self.now = 0
         self.outages: tuple[Outage, ...] = ()
+        self.stalled_at = 0  # when this process was last kept from the database
         self.stored: dict[Slot, Row | None] = {}  # as the database has them; None is known to be absent
         self.prefixes: dict[Slot, list[Slot]] = {}
         self.contended: set[Slot] = set()  # locked by another server

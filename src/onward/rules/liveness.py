@@ -25,5 +25,8 @@ def beat(ledger: Ledger) -> Liveness:
     last = ledger.get(Liveness, "servers") or Liveness("servers", ledger.now)
     outages = last.outages
     if ledger.now - last.alive_at > ledger.settings.outage_seconds * SECOND:
-        outages = (*outages, Outage(last.alive_at, ledger.now))[-OUTAGES_KEPT:]
+        began = last.alive_at
+        if outages and outages[-1].ended == began:  # it goes on, and must not push its own start off the list
+            began, outages = outages[-1].began, outages[:-1]
+        outages = (*outages, Outage(began, ledger.now))[-OUTAGES_KEPT:]
     return ledger.put(Liveness("servers", max(ledger.now, last.alive_at), outages))

@@ -146,16 +146,14 @@ def renew_claim(ledger: Ledger, request: Renew) -> ClaimView:
     return claim_view(workflow, lease)
 
 
-def extend(ledger: Ledger, workflow: Workflow, lease: Claim, seconds: int) -> Claim:
+def extend(ledger: Ledger, workflow: Workflow, lease: Claim, seconds: int, link_epoch: int | None = None) -> Claim:
     """Renew the lease. From now on it is tied to the link that this renewal came over, or to none."""
+    # One that was held up on a link that its holder has since left would tie the lease to a link about to close.
+    if link_epoch is None or link_epoch >= lease.link_epoch:
+        lease = replace(lease, link=ledger.origin.link, link_epoch=link_epoch or lease.link_epoch, reattach_by=None)
     workflow.reprieved = False
     workflow.claim = replace(
-        lease,
-        expires_at=ledger.now + seconds * SECOND,
-        renewed_at=ledger.now,
-        renewal_count=lease.renewal_count + 1,
-        link=ledger.origin.link,
-        reattach_by=None,
+        lease, expires_at=ledger.now + seconds * SECOND, renewed_at=ledger.now, renewal_count=lease.renewal_count + 1
     )
     return workflow.claim
 

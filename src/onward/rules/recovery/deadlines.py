@@ -42,7 +42,8 @@ def settled(ledger: Ledger, workflow: Workflow) -> Workflow:
     deadline = workflow.deadline
     if deadline is not None and deadline <= ledger.now:
         workflow = changing(ledger, workflow)
-        _expire(ledger, workflow)
+        if not _spare(ledger, workflow):
+            _expire(ledger, workflow)
         ledger.keep()
     return workflow
 
@@ -70,6 +71,17 @@ def _credit(workflow: Workflow, outage: Outage) -> None:
     if lease := workflow.lease:
         reattach_by = lease.reattach_by and extended(lease.reattach_by)
         workflow.claim = replace(lease, expires_at=extended(lease.expires_at), reattach_by=reattach_by)
+
+
+def _spare(ledger: Ledger, workflow: Workflow) -> bool:
+    """What kept this process from the database kept an embedded holder from renewing. It gets one chance to."""
+    lease, until = workflow.lease, ledger.batch.stalled_at + TIME_TO_RECONNECT
+    if not (lease and lease.embedded and workflow.lease_deadline <= ledger.now < until):
+        return False
+    if workflow.reprieved or lease.reattach_by:
+        return False
+    workflow.claim, workflow.reprieved = replace(lease, expires_at=until), True
+    return True
 
 
 def _expire(ledger: Ledger, workflow: Workflow) -> None:
@@ -121,5 +133,8 @@ def detach(ledger: Ledger, workflow_id: str, link: str, closed_at: int) -> None:
         workflow.heartbeat_at = ledger.now  # the open link was a sign of life
     # Counted from the close, so that the last of many workflows on a link waits no longer than the first.
     reattach_by = max(min(closed_at, ledger.now), workflow.credited_at) + grace
+    outages = ledger.batch.outages
+    if not lease.embedded and outages and (lease.renewed_at or lease.created_at) < outages[-1].ended:
+        reattach_by = max(reattach_by, outages[-1].ended + TIME_TO_RECONNECT)  # the outage may have closed the link
     workflow.claim = replace(lease, link=None, reattach_by=reattach_by)
     settled(ledger, workflow)

@@ -108,7 +108,7 @@ def renew_work(ledger: Ledger, request: RenewWork) -> Renewed:
     """Restart both clocks, and write no event."""
     workflow, lease = leased(ledger, request)
     if not request.check_only:
-        lease = extend(ledger, workflow, lease, given(request.lease_seconds))
+        lease = extend(ledger, workflow, lease, given(request.lease_seconds), request.link_epoch)
     restart_heartbeat(workflow, ledger.now)
     return Renewed(stamp(lease.expires_at))
 

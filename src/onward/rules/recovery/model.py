@@ -32,6 +32,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     covers_silence: bool = False  # its holder is promised the whole lease, however short the heartbeat timeout
     embedded: bool = False
     link: str | None = None
+    link_epoch: int = 0  # its holder's count of links, as of the renewal that set `link`
     reattach_by: int | None = None  # set while the link is gone
 
 
