@@ -1,4 +1,4 @@
-"""The `onward` command."""
+"""The `onward` command. Each folder is a family of commands; `connection`, `output` and `remedies` serve all."""
 
 from pkgutil import resolve_name
 from typing import Any
@@ -13,33 +13,33 @@ from onward.version import __version__
 COMMANDS = {
     "apply": "coding:apply",
     "backup": "care:backup",
-    "brief": "show:brief",
-    "cancel": "repair:cancel",
+    "brief": "work.show:brief",
+    "cancel": "work.repair:cancel",
     "demo": "demo:demo",
     "doctor": "coding:doctor",
-    "handoff": "handoff:handoff",
+    "handoff": "handoff.commands:handoff",
     "hook": "coding:hook",
-    "inbox": "handoff_views:inbox",
+    "inbox": "handoff.views:inbox",
     "install": "coding:install",
-    "keys": "keys:keys",
-    "list": "listing:list_work",
+    "keys": "serve.keys:keys",
+    "list": "work.listing:list_work",
     "mcp": "coding:mcp",
-    "note": "step:note",
+    "note": "run.step:note",
     "prune": "care:prune",
-    "reopen": "repair:reopen",
-    "resolve": "repair:resolve",
+    "reopen": "work.repair:reopen",
+    "resolve": "work.repair:resolve",
     "restore": "care:restore",
-    "run": "run:run",
-    "scopes": "scopes:scopes",
-    "serve": "serve:serve",
-    "show": "show:show",
-    "step": "step:step",
-    "submit": "submit:submit",
-    "ui": "ui:ui",
+    "run": "run.commands:run",
+    "scopes": "handoff.scopes:scopes",
+    "serve": "serve.commands:serve",
+    "show": "work.show:show",
+    "step": "run.step:step",
+    "submit": "work.submit:submit",
+    "ui": "serve.ui:ui",
     "verify": "care:verify",
-    "wake": "repair:wake",
-    "watch": "watch:watch",
-    "worker": "run:worker",
+    "wake": "work.repair:wake",
+    "watch": "work.watch:watch",
+    "worker": "run.commands:worker",
 }
 
 

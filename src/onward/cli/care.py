@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from onward.cli.database import database_option
+from onward.cli.connection import database_option
 from onward.cli.output import echo_json, json_option, printable
 
 T = TypeVar("T")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from onward.cli.database import database_option
 from onward.errors import Error
 
 if TYPE_CHECKING:
@@ -20,6 +19,11 @@ Item = TypeVar("Item")
 PATIENCE_SECONDS = 10
 WEB = ("http://", "https://")
 
+database_option = click.option(
+    "--database",
+    metavar="TARGET",
+    help="A SQLite file or a postgresql:// URL. Default: ONWARD_DATABASE, or else a file in ONWARD_HOME.",
+)
 scope_option = click.option("--scope", "scope_id", metavar="ID", help="The scope of the work.")
 
 

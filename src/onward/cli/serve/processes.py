@@ -13,8 +13,8 @@ from socket import socket
 
 import uvloop
 
-from onward.cli.first_key import mint_first_key
-from onward.cli.logs import start_logging
+from onward.cli.serve.first_key import mint_first_key
+from onward.cli.serve.logs import start_logging
 from onward.errors import Error
 from onward.operations.service import open_service
 from onward.server.runner import listen, serving, url_of

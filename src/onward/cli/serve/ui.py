@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from onward.cli.database import database_option
+from onward.cli.connection import database_option
 from onward.errors import Error
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def _ask_for_link(url: str) -> str:
 def _serve(database: str | None, port: int, me: "Identity", show: Callable[[str], None]) -> None:
     import uvloop
 
-    from onward.cli.serving import stop_on_signal
+    from onward.cli.serve.processes import stop_on_signal
     from onward.rules.ledger import Caller
     from onward.server.runner import serving_dashboard
     from onward.settings import Settings

@@ -17,12 +17,12 @@ from typing import Any, NoReturn
 
 import click
 
-from onward.cli import variables
 from onward.cli.connection import WEB
 from onward.cli.output import one_line
-from onward.cli.program import Program
 from onward.cli.remedies import advice
-from onward.cli.terminal import Terminal
+from onward.cli.run import variables
+from onward.cli.run.program import Program
+from onward.cli.run.terminal import Terminal
 from onward.cli.wording import state_of
 from onward.client import AsyncClient, AsyncWork
 from onward.errors import Error, InDoubt, LeaseLost

@@ -13,8 +13,8 @@ from typing import Any
 import click
 from msgspec.json import encode
 
-from onward.cli import variables
 from onward.cli.output import one_line
+from onward.cli.run import variables
 from onward.errors import Error, InDoubt
 from onward.wire.work import MAX_RESULT_BYTES
 

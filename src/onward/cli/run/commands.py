@@ -6,11 +6,11 @@ import click
 
 from onward.cli.connection import scope_option, target_options
 from onward.cli.output import one_line
-from onward.cli.submit import work_options
+from onward.cli.work.submit import work_options
 from onward.errors import Error
 
 if TYPE_CHECKING:
-    from onward.cli.holding import Holder
+    from onward.cli.run.holding import Holder
 
 command_argument = click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 lease_option = click.option(
@@ -38,8 +38,8 @@ def run(target: str | None, name: str, command: tuple[str, ...], brief_character
 
     COMMAND finds the brief in $ONWARD_BRIEF and $ONWARD_BRIEF_FILE, and records progress with `onward step`.
     """
-    from onward.cli.holding import Holder, require_program, say
-    from onward.cli.terminal import Terminal
+    from onward.cli.run.holding import Holder, require_program, say
+    from onward.cli.run.terminal import Terminal
     from onward.client import connect_async
 
     async def open_and_hold() -> int:
@@ -75,7 +75,7 @@ def worker(
 
     Each is held as by `onward run`, with its name in $ONWARD_WORK_NAME and its objective in $ONWARD_OBJECTIVE.
     """
-    from onward.cli.holding import Holder, require_program
+    from onward.cli.run.holding import Holder, require_program
 
     require_program(command)
     holder = Holder(target, command, brief_characters, None)
@@ -85,7 +85,7 @@ def worker(
 async def _take_work(holder: "Holder", concurrency: int, drain: bool, wanted: dict[str, Any]) -> int:
     import asyncio
 
-    from onward.cli.holding import say
+    from onward.cli.run.holding import say
     from onward.client import AsyncWork, connect_async
 
     async def hold(work: AsyncWork) -> None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from onward.cli import variables
 from onward.cli.output import one_line
-from onward.cli.run import command_argument
+from onward.cli.run import variables
+from onward.cli.run.commands import command_argument
 from onward.errors import Error, InDoubt
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def step(
     For scripts under `onward run`. A command that fails is not recorded, and its status is passed on. Every option
     makes the step an effect. An effect in doubt exits with 75, which puts the work on hold if the script does too.
     """
-    from onward.cli import shell_steps
+    from onward.cli.run import shell_steps
     from onward.wire.work import SETTLE_SECONDS
 
     if check is not None and not check.strip():

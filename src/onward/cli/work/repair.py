@@ -7,7 +7,7 @@ import click
 from onward.cli.connection import found, target_options
 from onward.cli.output import echo_json, json_option, printable
 from onward.cli.remedies import advice
-from onward.cli.show import late_result, shortened
+from onward.cli.work.show import late_result, shortened
 from onward.errors import Error
 
 if TYPE_CHECKING:

@@ -74,7 +74,7 @@ def shortened(result: Any) -> str:
 def _show_work(client: "Client", workflow: "WorkflowView", limit: int, as_json: bool) -> None:
     from msgspec.structs import asdict
 
-    from onward.cli import timeline
+    from onward.cli.work import timeline
     from onward.wire.base import Page
     from onward.wire.history import Timeline
     from onward.wire.views import RecoveryPackage
@@ -109,7 +109,7 @@ def _show_work(client: "Client", workflow: "WorkflowView", limit: int, as_json: 
 
 
 def _echo_attention(workflow: "WorkflowView", doubts: list["DoubtView"], late: dict[str, Any]) -> None:
-    from onward.cli.timeline import local_time
+    from onward.cli.work.timeline import local_time
 
     if workflow.attention:
         click.secho("\nNeeds attention", bold=True)
@@ -131,8 +131,8 @@ def _echo_attention(workflow: "WorkflowView", doubts: list["DoubtView"], late: d
 
 
 def _echo_facts(workflow: "WorkflowView", files: list[str]) -> None:
-    from onward.cli.timeline import local_time
     from onward.cli.wording import state_of
+    from onward.cli.work.timeline import local_time
 
     hold, state = workflow.hold, state_of(workflow)
     if hold:

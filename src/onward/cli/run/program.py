@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from onward.cli import guard
+from onward.cli.run import guard
 
 SCRIPT = [sys.executable, "-I", "-S", guard.__file__]
 LEFTOVER_SECONDS = 1

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from onward.cli.database import database_option
+from onward.cli.connection import database_option
 
 
 @click.command()
@@ -22,7 +22,7 @@ from onward.cli.database import database_option
 @database_option
 def serve(workers: int, **options: Any) -> None:
     """Serve everything on one port, after migrating the database."""
-    from onward.cli.serving import run
+    from onward.cli.serve.processes import run
     from onward.settings import Settings
 
     run(Settings.from_environment(**options), workers)

@@ -7,7 +7,7 @@ import click
 
 from onward.cli.connection import connected, scope_option, target_options
 from onward.cli.output import json_option
-from onward.cli.repair import report
+from onward.cli.work.repair import report
 
 _WORK_OPTIONS = [
     click.option("--objective", metavar="TEXT", help="What the work is for. It opens the brief."),

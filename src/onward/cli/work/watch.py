@@ -15,7 +15,7 @@ from onward.cli.remedies import advice
 from onward.errors import Error
 
 if TYPE_CHECKING:
-    from onward.cli.timeline import Entry
+    from onward.cli.work.timeline import Entry
     from onward.client import Client
     from onward.wire.views import EventView, WorkflowView
     from onward.wire.work import StepView
@@ -43,7 +43,7 @@ def watch(target: str | None, name: str | None, as_json: bool) -> None:
 
 
 def _watch_all(client: "Client", as_json: bool) -> None:
-    from onward.cli.timeline import of_events
+    from onward.cli.work.timeline import of_events
 
     @lru_cache(maxsize=1000)
     def label(workflow_id: str) -> str:
@@ -57,7 +57,7 @@ def _watch_all(client: "Client", as_json: bool) -> None:
 
 
 def _watch_one(client: "Client", workflow_id: str, as_json: bool) -> None:
-    from onward.cli.timeline import in_order, of_events, of_step
+    from onward.cli.work.timeline import in_order, of_events, of_step
 
     events, steps = (
         _new_events(client, "list_workflow_events", workflow_id=workflow_id),

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from onward.cli.connection import connected, found, scope_option, target_options
-from onward.cli.handoff_views import (
+from onward.cli.handoff.views import (
     echo_handoff,
     echo_verdicts,
     folder_option,
@@ -17,8 +17,8 @@ from onward.cli.handoff_views import (
     wait,
 )
 from onward.cli.output import echo_json, json_option, printable
-from onward.cli.run import brief_option, lease_option
-from onward.cli.step import joined
+from onward.cli.run.commands import brief_option, lease_option
+from onward.cli.run.step import joined
 
 ASPECTS = ("live_state", "capability", "authorization")
 
@@ -94,8 +94,8 @@ def accept(
     With a COMMAND, take the work too and hold it as `onward run` does. Without one nothing starts, and the work stays
     reserved for you.
     """
-    from onward.cli.holding import Holder, require_program, say
-    from onward.cli.terminal import Terminal
+    from onward.cli.run.holding import Holder, require_program, say
+    from onward.cli.run.terminal import Terminal
     from onward.client import connect_async
 
     async def take_and_hold() -> int:

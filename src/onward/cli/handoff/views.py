@@ -60,8 +60,8 @@ def list_handoffs(target: str | None, limit: int, scope_id: str | None, as_json:
 @target_options
 def show(target: str | None, name: str, revision: int | None, folder: str, as_json: bool) -> None:
     """Show a handoff and its history. An open offer is checked here, to show any drift."""
-    from onward.cli.timeline import local_time
     from onward.cli.wording import words
+    from onward.cli.work.timeline import local_time
     from onward.wire.offers import Continuity
 
     with connected(target) as client:
@@ -139,7 +139,7 @@ def _echo_list(views: list["HandoffView"], as_json: bool, when_empty: str) -> No
 
 
 def echo_handoff(view: "HandoffView") -> None:
-    from onward.cli.timeline import local_time
+    from onward.cli.work.timeline import local_time
 
     content, offer = view.content, view.offer
     assert offer is not None

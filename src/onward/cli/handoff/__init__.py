@@ -1,0 +1,1 @@
+"""Commands for planned changes of hands, and for the scopes that they live in."""

@@ -1,0 +1,1 @@
+"""Commands that queue work, look at it and repair it."""
