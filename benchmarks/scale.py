@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -88,18 +89,25 @@ def _growth(what: str, small: Callable[[], object], large: Callable[[], object])
     return Growth(what, *median_milliseconds(small, large, seconds=2))
 
 
-def _limited_to_a_new_scope(admin: Caller, server: OnwardServer) -> Caller:
-    scope_id = admin.post("/v1/scopes", title="Tenant", summary="A small tenant", idempotency_key="tenant")["scope_id"]
-    return Caller(server, admin.post(f"/api/v1/admin/api-keys?agent_id=tenant&scope_ids={scope_id}")["api_key"])
+def _limited(admin: Caller, server: OnwardServer, share: str) -> Caller:
+    scope = json.loads(admin.get("/v1/scopes/default"))
+    if share == "empty":
+        scope = admin.post("/v1/scopes", title="Tenant", summary="A small tenant", idempotency_key="tenant")
+    return Caller(
+        server, admin.post(f"/api/v1/admin/api-keys?agent_id={share}&scope_ids={scope['scope_id']}")["api_key"]
+    )
 
 
 def workflows(small: OnwardServer, large: OnwardServer) -> Iterator[Growth]:
     callers = [Caller(server).sign_in() for server in (small, large)]
     for what, path in READS.items():
         yield _growth(what, *(partial(caller.get, path) for caller in callers))
-    limited = [_limited_to_a_new_scope(caller, server) for caller, server in zip(callers, (small, large), strict=True)]
-    for what in ("list", "queue", "events", "stats"):
-        yield _growth(f"{what}, for a key with an empty scope", *(partial(each.get, READS[what]) for each in limited))
+    for share in ("empty", "full"):
+        limited = [_limited(caller, server, share) for caller, server in zip(callers, (small, large), strict=True)]
+        for what in ("list", "queue", "events", "stats"):
+            yield _growth(
+                f"{what}, key limited to the {share} scope", *(partial(each.get, READS[what]) for each in limited)
+            )
     yield _growth("sweep", *(partial(caller.post, "/api/v1/admin/reap") for caller in callers))
     yield _growth("take", *(partial(caller.post, "/api/v1/work/take", tags=["team-3"]) for caller in callers))
 

@@ -65,8 +65,18 @@ async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Pag
     return page("workflows", [(place, found[place][0]) for place in newest], limit)
 
 
+def _queue_of(caller: Caller, tag: str) -> tuple[str, Where]:
+    """For a limited key, start from its scopes: otherwise a small tenant would read everyone else's queue."""
+    source, where = "queue q", Where()
+    if caller.scope_ids:
+        marks = ", ".join("?" * len(caller.scope_ids))
+        source = f"(SELECT DISTINCT scope_id FROM ancestry WHERE ancestor_id IN ({marks})) s CROSS JOIN queue q"
+        where.add("q.scope_id = s.scope_id", *caller.scope_ids)
+    return source, where.add("q.tag = ?", tag)
+
+
 async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int, min_score: int) -> Page[Workflow]:
-    where, limit = Where().add("q.tag = ?", request.tag or ANY_TAG).visible("q.scope_id", caller), given(request.limit)
+    (source, where), limit = _queue_of(caller, request.tag or ANY_TAG), given(request.limit)
     if request.priority:
         where.add("q.rank = ?", RANKS[request.priority])
     if request.min_age_seconds:
@@ -78,7 +88,8 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
     order = "q.rank, q.since, q.workflow_id"
     if request.cursor:
         where.add(f"({order}) > (?, ?, ?)", *read_cursor("queue", request.cursor, int, int, str))
-    source = f"queue q JOIN workflows w ON w.id = q.workflow_id {where} ORDER BY {order} LIMIT ?"
+    first = f"(SELECT {order} FROM {source} {where} ORDER BY {order} LIMIT ?) q"
+    source = f"{first} JOIN workflows w ON w.id = q.workflow_id ORDER BY {order}"
     rows = await store.fetch(f"SELECT {order}, w.body, {DESCRIPTION_BYTES} FROM {source}", *where.values, limit + 1)
     return page("queue", [(row[:3], _workflow(row[3])) for row in rows], fitting((row[4] for row in rows), limit))
 
@@ -86,11 +97,11 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
 async def takeable(store: Store, caller: Caller, request: TakeWork) -> list[str]:
     """The best waiting work that has every one of the tags."""
     first, *others = request.tags or (ANY_TAG,)
-    where = Where().add("q.tag = ? AND q.takeable = 1", first).visible("q.scope_id", caller)
-    where.within("q.scope_id", [request.scope_id] if request.scope_id else [])
+    source, where = _queue_of(caller, first)
+    where.add("q.takeable = 1").within("q.scope_id", [request.scope_id] if request.scope_id else [])
     for tag in others:
         where.add("EXISTS (SELECT 1 FROM queue WHERE tag = ? AND workflow_id = q.workflow_id)", tag)
-    sql = f"SELECT q.workflow_id FROM queue q {where} ORDER BY q.rank, q.since, q.workflow_id LIMIT {CANDIDATES}"
+    sql = f"SELECT q.workflow_id FROM {source} {where} ORDER BY q.rank, q.since, q.workflow_id LIMIT {CANDIDATES}"
     return [row[0] for row in await store.fetch(sql, *where.values)]
 
 
@@ -211,7 +222,9 @@ async def waiting_since(store: Store, priority: str) -> int | None:
     return next((since for (since,) in await store.fetch(sql, ANY_TAG, RANKS[priority])), None)
 
 
-async def recently_updated(store: Store, caller: Caller, limit: int) -> list[Workflow]:
-    where = Where().add("updated_second IS NOT NULL").visible("scope_id", caller)
+async def recently_updated(store: Store, caller: Caller, limit: int, among: int) -> list[Workflow]:
+    # An expression hides the index by scope, through which a large tenant's workflows would all be read and sorted.
+    scope_id = "scope_id" if among < FEW_WORKFLOWS else "scope_id || ''"
+    where = Where().add("updated_second IS NOT NULL").visible(scope_id, caller)
     sql = f"SELECT body FROM workflows {where} ORDER BY updated_second DESC, updated_at DESC LIMIT ?"
     return [_workflow(row[0]) for row in await store.scan(sql, *where.values, limit)]

@@ -105,7 +105,8 @@ async def get_recovery_package(call: Call, request: wire.OnWorkflow) -> views.Re
 async def get_stats(call: Call, request: Nothing) -> views.Stats:
     store = call.service.store
     counts = await queries.counters(store, call.caller)
-    recent = await queries.recently_updated(store, call.caller, 200)
+    statuses = {status: counts.get(status, 0) for status in lifecycle.NEXT_STATUSES}
+    recent = await queries.recently_updated(store, call.caller, 200, among=sum(statuses.values()))
 
     def scores(some: list[Workflow], ledger: Ledger) -> list[int]:
         want_context(ledger, some)
@@ -115,7 +116,6 @@ async def get_stats(call: Call, request: Nothing) -> views.Stats:
     for start in range(0, len(recent), 10):  # a few at a time, because a checkpoint may be large
         for score in await call.read(partial(scores, recent[start : start + 10])):
             bands[list(bands)[min(score // 20, 4)]] += 1
-    statuses = {status: counts.get(status, 0) for status in lifecycle.NEXT_STATUSES}
     recovered = counts.get("recovered")
     return views.Stats(
         status_counts=statuses,

@@ -65,7 +65,7 @@ TABLES = {
         Table("descriptions", recovery.Description, "workflow_id", document="folded_title folded_objective"),
         Table("workflow_tags", recovery.Tagged, "tag created_at workflow_id"),
         Table("work_names", recovery.Name, "name scope_id"),
-        Table("queue", recovery.Waiting, "tag workflow_id"),
+        Table("queue", recovery.Waiting, "workflow_id tag"),
         Table("fences", recovery.Fence, "workflow_id token_hash"),
         Table("checkpoints", recovery.Checkpoint, "workflow_id version", document=""),
         Table("events", recovery.Event, "position"),

@@ -81,7 +81,7 @@ class Waiting(Row):
     takeable: int
 
     def key(self) -> Key:
-        return (self.tag, self.workflow_id)
+        return (self.workflow_id, self.tag)
 
 
 class Workflow(Row, kw_only=True):

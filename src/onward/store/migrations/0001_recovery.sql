@@ -83,9 +83,10 @@ CREATE TABLE queue (
     since BIGINT NOT NULL,
     score BIGINT NOT NULL,
     takeable BIGINT NOT NULL,
-    PRIMARY KEY (tag, workflow_id)
+    PRIMARY KEY (workflow_id, tag)
 ) WITHOUT ROWID;
 CREATE INDEX queue_in_order ON queue (tag, rank, since, workflow_id);
+CREATE INDEX queue_by_scope ON queue (scope_id, tag, rank, since, workflow_id);
 CREATE INDEX queue_to_take ON queue (tag, rank, since, workflow_id) WHERE takeable = 1;
 
 -- No two claims can share a generation.
