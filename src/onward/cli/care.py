@@ -11,6 +11,7 @@ import click
 
 from onward.cli.connection import database_option
 from onward.cli.output import echo_json, json_option, printable
+from onward.wire.wording import count, size
 
 T = TypeVar("T")
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -35,10 +36,8 @@ def verify(database: str | None, as_json: bool) -> None:
             click.echo(printable(f"{problem.subject}: {problem.message}"))
         if unlisted := report.problem_count - len(report.problems):
             click.echo(f"... and {unlisted:,} more")
-        checked = (
-            _count(report.rows[f"{noun}s"], noun) for noun in ("workflow", "event", "checkpoint", "step", "file")
-        )
-        verdict = f"Found {_count(report.problem_count, 'problem')}" if report.problems else "All is sound"
+        checked = (count(report.rows[f"{noun}s"], noun) for noun in ("workflow", "event", "checkpoint", "step", "file"))
+        verdict = f"Found {count(report.problem_count, 'problem')}" if report.problems else "All is sound"
         click.echo(printable(f"{verdict} in {report.database}. Checked {', '.join(checked)}."))
     sys.exit(1 if report.problems else 0)
 
@@ -53,7 +52,7 @@ def backup(file: Path, overwrite: bool, database: str | None, as_json: bool) -> 
     from onward.care.backup import backup
 
     done = _run(backup, database, file, overwrite=overwrite)
-    said = f"Backed up {_count(done.workflows, 'workflow')} from {done.database} to {file} ({_size(done.size_bytes)})."
+    said = f"Backed up {count(done.workflows, 'workflow')} from {done.database} to {file} ({size(done.size_bytes)})."
     _tell(done, as_json, said)
 
 
@@ -74,7 +73,7 @@ def restore(file: Path, no_hold: bool, database: str | None, as_json: bool) -> N
     from onward.care.restore import restore
 
     done = _run(restore, database, file, hold=not no_hold)
-    said = [f"Restored {_count(done.workflows, 'workflow')} into {done.database}, as of {done.taken_at[:19]}Z."]
+    said = [f"Restored {count(done.workflows, 'workflow')} into {done.database}, as of {done.taken_at[:19]}Z."]
     if done.on_hold:
         said.append(f"Unfinished and on hold: {done.on_hold:,}. Check what each did since, then: onward wake NAME")
     if not no_hold:
@@ -102,15 +101,15 @@ def prune(seconds: int, yes: bool, database: str | None, as_json: bool) -> None:
 
     done = _run(prune, database, seconds, remove=yes)
     said = [
-        f"{'Removed' if yes else 'Would remove'} {_count(done.workflows, 'workflow')} that ended before "
-        f"{done.ended_before[:19]}Z, and {_count(done.files, 'file')} ({_size(done.file_bytes)}), from {done.database}."
+        f"{'Removed' if yes else 'Would remove'} {count(done.workflows, 'workflow')} that ended before "
+        f"{done.ended_before[:19]}Z, and {count(done.files, 'file')} ({size(done.file_bytes)}), from {done.database}."
     ]
     if not yes:
         said += [f"  {example}" for example in done.examples]
         if unlisted := done.workflows - len(done.examples):
             said.append(f"  ... and {unlisted:,} more")
     if done.kept_for_handoffs:
-        said.append(f"Kept for a live handoff: {_count(done.kept_for_handoffs, 'workflow')}.")
+        said.append(f"Kept for a live handoff: {count(done.kept_for_handoffs, 'workflow')}.")
     if not yes and (done.workflows or done.files):
         said.append("Nothing was removed. To remove them for good, run this again with --yes.")
     _tell(done, as_json, *said)
@@ -140,11 +139,3 @@ def _tell(result: object, as_json: bool, *lines: str) -> None:
         echo_json(result)
     else:
         click.echo("\n".join(map(printable, lines)))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _size(size_bytes: int) -> str:
-    return f"{size_bytes / 1e6:,.1f} MB" if size_bytes >= 1e6 else f"{size_bytes:,} bytes"

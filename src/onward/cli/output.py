@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import click
 
@@ -25,6 +26,10 @@ def printable(text: str) -> str:
 
 def one_line(message: str) -> str:
     return printable(" ".join(without_passwords(message).splitlines()))
+
+
+def local_time(stamp: str) -> str:
+    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def echo_json(value: object) -> None:

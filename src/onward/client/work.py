@@ -2,7 +2,6 @@
 
 import mimetypes
 import os
-import shlex
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -25,6 +24,7 @@ from onward.errors import Error, Finished, InDoubt
 from onward.wire.base import Page
 from onward.wire.offers import HandoffView
 from onward.wire.views import ArtifactView, WorkflowView
+from onward.wire.wording import how_to_resolve
 from onward.wire.work import MAX_FILE_BYTES, SETTLE_SECONDS, Brief, Intent, StepView
 
 T = TypeVar("T")
@@ -424,10 +424,7 @@ class AsyncWork:
         raise Error(f"No file is attached as {name!r}. See `work.artifacts()`.", "ARTIFACT_NOT_FOUND")
 
     def _in_doubt(self, name: str, why: str) -> InDoubt:
-        command = f"onward resolve {self.id} {shlex.quote(name)}"
-        message = (
-            f"{name!r} may or may not have happened. {why}. Find out, then run this with --done or --retry: {command}"
-        )
+        message = f"{name!r} may or may not have happened. {why}. Find out, then {how_to_resolve(self.id, name)}"
         return InDoubt(message, "EFFECT_IN_DOUBT", {"workflow_id": self.id, "name": name})
 
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 import click
 
 from onward.cli.connection import connected, every, scope_option, target_options
-from onward.cli.output import echo_json, echo_table, json_option, printable
+from onward.cli.output import echo_json, echo_table, json_option, local_time, printable
+from onward.wire.wording import spoken
 
 if TYPE_CHECKING:
     from onward.client import Handoff
     from onward.wire.live_state import Verdict
-    from onward.wire.offers import HandoffView
+    from onward.wire.offers import HandoffView, Milestone
 
 revision_option = click.option("--revision", metavar="N", type=click.IntRange(1), help="Default: the newest.")
 folder_option = click.option(
@@ -60,8 +61,6 @@ def list_handoffs(target: str | None, limit: int, scope_id: str | None, as_json:
 @target_options
 def show(target: str | None, name: str, revision: int | None, folder: str, as_json: bool) -> None:
     """Show a handoff and its history. An open offer is checked here, to show any drift."""
-    from onward.cli.wording import words
-    from onward.cli.work.timeline import local_time
     from onward.wire.offers import Continuity
 
     with connected(target) as client:
@@ -81,20 +80,23 @@ def show(target: str | None, name: str, revision: int | None, folder: str, as_js
         click.secho("\nChecked here", bold=True)
         echo_verdicts(here)
     click.secho("\nHistory", bold=True)
-    for step in timeline:
-        if step.kind != "handoff-boundary":
-            what = {"revision": f"offered revision {step.revision}", "work-contract": "wrote the contract"}
-            said = what.get(step.kind) or ("outcome: " if step.kind == "task-outcome" else "") + words(
-                step.status or ""
-            )
-            click.echo(
-                printable(
-                    f"  {local_time(step.created_at)}  {step.author}: {said}" + (f" ({step.text})" if step.text else "")
-                )
-            )
-            echo_verdicts(step.verdicts, "    ")
-            for check in step.checks:
-                click.echo(printable(f"    {check.name}: {words(check.status)}"))
+    for milestone in timeline:
+        if milestone.kind != "handoff-boundary":
+            _echo_milestone(milestone)
+
+
+def _echo_milestone(milestone: "Milestone") -> None:
+    status = spoken(milestone.status or "")
+    what = {
+        "revision": f"offered revision {milestone.revision}",
+        "work-contract": "wrote the contract",
+        "task-outcome": f"outcome: {status}",
+    }.get(milestone.kind, status)
+    said = f" ({milestone.text})" if milestone.text else ""
+    click.echo(printable(f"  {local_time(milestone.created_at)}  {milestone.author}: {what}{said}"))
+    echo_verdicts(milestone.verdicts, "    ")
+    for check in milestone.checks:
+        click.echo(printable(f"    {check.name}: {spoken(check.status)}"))
 
 
 @click.command()
@@ -139,8 +141,6 @@ def _echo_list(views: list["HandoffView"], as_json: bool, when_empty: str) -> No
 
 
 def echo_handoff(view: "HandoffView") -> None:
-    from onward.cli.work.timeline import local_time
-
     content, offer = view.content, view.offer
     assert offer is not None
     click.secho(
@@ -155,7 +155,7 @@ def echo_handoff(view: "HandoffView") -> None:
         *(("Cited" if len(each.citations) > 1 else "Declared", each.text) for each in content.state),
         *([("Next", content.next_action.text)] if content.next_action else []),
         *(("Omitted", each.text) for each in content.omissions),
-        *(("Expects", f"{each.kind.replace('_', ' ')} {each.name}: {each.value}") for each in view.fingerprint),
+        *(("Expects", f"{spoken(each.kind)} {each.name}: {each.value}") for each in view.fingerprint),
     ]
     for label, text in facts:
         click.echo(printable(f"  {label:11}{text}"))
@@ -163,7 +163,7 @@ def echo_handoff(view: "HandoffView") -> None:
 
 def echo_verdicts(verdicts: list["Verdict"], indent: str = "  ") -> None:
     for verdict in verdicts:
-        click.echo(f"{indent}{verdict.aspect}: {verdict.result.replace('_', ' ')}")
+        click.echo(f"{indent}{verdict.aspect}: {spoken(verdict.result)}")
         for finding in verdict.findings:
             if finding.found != finding.expected:
                 click.echo(printable(f"{indent}  {finding}"))

@@ -23,11 +23,11 @@ from onward.cli.remedies import advice
 from onward.cli.run import variables
 from onward.cli.run.program import Program
 from onward.cli.run.terminal import Terminal
-from onward.cli.wording import state_of
 from onward.client import AsyncClient, AsyncWork
 from onward.errors import Error, InDoubt, LeaseLost
 from onward.settings import Settings
 from onward.wire.views import RecoveryPackage, WorkflowView
+from onward.wire.wording import state_of
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 INTERRUPTED_SECONDS = 10

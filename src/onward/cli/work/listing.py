@@ -9,6 +9,7 @@ import click
 from onward.cli.connection import connected, every, scope_option, target_options
 from onward.cli.output import echo_json, echo_table, json_option, printable
 from onward.cli.remedies import advice
+from onward.wire.wording import ago, state_of
 
 if TYPE_CHECKING:
     from onward.wire.views import WorkflowView
@@ -51,7 +52,6 @@ def list_work(target: str | None, attention: bool, limit: int, as_json: bool, **
 
 
 def _echo(workflows: list["WorkflowView"]) -> None:
-    from onward.cli.wording import state_of
 
     if urgent := [each for each in workflows if each.attention]:
         click.secho("Needs attention", bold=True)
@@ -75,8 +75,4 @@ def _tags(workflow: "WorkflowView") -> str:
 
 
 def _age(workflow: "WorkflowView") -> str:
-    seconds = (datetime.now(UTC) - datetime.fromisoformat(workflow.updated_at)).total_seconds()
-    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= length:
-            return f"{int(seconds // length)} {unit} ago"
-    return "just now"
+    return ago((datetime.now(UTC) - datetime.fromisoformat(workflow.updated_at)).total_seconds())

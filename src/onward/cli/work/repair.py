@@ -9,6 +9,7 @@ from onward.cli.output import echo_json, json_option, printable
 from onward.cli.remedies import advice
 from onward.cli.work.show import late_result, shortened
 from onward.errors import Error
+from onward.wire.wording import state_of
 
 if TYPE_CHECKING:
     from onward.wire.views import WorkflowView
@@ -87,7 +88,6 @@ def wake(target: str | None, name: str, as_json: bool) -> None:
 
 def report(workflow: "WorkflowView", as_json: bool) -> None:
     """Where the work stands after a change."""
-    from onward.cli.wording import state_of
 
     if as_json:
         echo_json(workflow)

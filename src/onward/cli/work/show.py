@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from onward.cli.connection import found, target_options
-from onward.cli.output import echo_json, json_option, printable
+from onward.cli.output import echo_json, json_option, local_time, printable
 from onward.cli.remedies import advice, remedy, resolutions
+from onward.wire.wording import state_of
 
 if TYPE_CHECKING:
     from onward.client import Client
@@ -109,8 +110,6 @@ def _show_work(client: "Client", workflow: "WorkflowView", limit: int, as_json: 
 
 
 def _echo_attention(workflow: "WorkflowView", doubts: list["DoubtView"], late: dict[str, Any]) -> None:
-    from onward.cli.work.timeline import local_time
-
     if workflow.attention:
         click.secho("\nNeeds attention", bold=True)
         if not doubts:
@@ -131,9 +130,6 @@ def _echo_attention(workflow: "WorkflowView", doubts: list["DoubtView"], late: d
 
 
 def _echo_facts(workflow: "WorkflowView", files: list[str]) -> None:
-    from onward.cli.wording import state_of
-    from onward.cli.work.timeline import local_time
-
     hold, state = workflow.hold, state_of(workflow)
     if hold:
         state += f" until {local_time(hold.until)}" if hold.until else ""

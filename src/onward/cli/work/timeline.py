@@ -1,11 +1,10 @@
 """Events, steps and notes as the lines of one timeline."""
 
-from datetime import datetime
 from typing import NamedTuple
 
-from onward.cli.output import printable
-from onward.cli.wording import tell, words
+from onward.cli.output import local_time, printable
 from onward.wire.views import EventView, NoteView
+from onward.wire.wording import spoken, tell
 from onward.wire.work import StepView
 
 # Frequent, or said better by the event beside it.
@@ -27,10 +26,15 @@ class Entry(NamedTuple):
 
 def of_events(events: list[EventView]) -> list[Entry]:
     return [
-        Entry(event.created_at, event.workflow_id, event.actor_agent_id, event.event_type, tell(event))
+        Entry(event.created_at, event.workflow_id, event.actor_agent_id, event.event_type, _told(event))
         for event in events
         if event.event_type not in UNTOLD
     ]
+
+
+def _told(event: EventView) -> str:
+    what, said = tell(event)
+    return f"{what} ({said})" if said else what
 
 
 def of_step(workflow_id: str, step: StepView) -> Entry:
@@ -39,13 +43,9 @@ def of_step(workflow_id: str, step: StepView) -> Entry:
 
 
 def of_note(workflow_id: str, note: NoteView) -> Entry:
-    text = f"{words(note.kind)}: {note.text or '; '.join(note.steps)}" + (f" ({note.reason})" if note.reason else "")
+    text = f"{spoken(note.kind)}: {note.text or '; '.join(note.steps)}" + (f" ({note.reason})" if note.reason else "")
     return Entry(note.created_at, workflow_id, note.agent_id, "note", text)
 
 
 def in_order(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.at)
-
-
-def local_time(stamp: str) -> str:
-    return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S}"

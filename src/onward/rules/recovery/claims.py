@@ -14,10 +14,11 @@ from onward.rules.recovery.deadlines import changing, find
 from onward.rules.recovery.events import emit, emit_as_holder
 from onward.rules.recovery.model import Claim, Fence, Workflow
 from onward.rules.recovery.transitions import end_claim, make_recoverable, restart_heartbeat
-from onward.rules.recovery.views import claim_view, resolve_command, workflow_view
+from onward.rules.recovery.views import claim_view, workflow_view
 from onward.wire.base import SECOND, given, stamp, stamp_or_none
 from onward.wire.recovery import CreateClaim, OnWorkflow, Release, Renew, Resume, WithLease
 from onward.wire.views import ClaimGrant, ClaimView, WorkflowView
+from onward.wire.wording import how_to_resolve, spoken
 
 
 def create_claim(ledger: Ledger, request: CreateClaim) -> ClaimGrant:
@@ -63,11 +64,11 @@ def require_no_hold(ledger: Ledger, workflow: Workflow) -> None:
     if hold.reason == "reserved" and not hold.agent_ids:
         remedy = f"run: onward handoff accept {workflow.id}"
     if hold.reason == "in_doubt" and workflow.doubts:
-        remedy = f"run this with --done or --retry: {resolve_command(workflow, workflow.doubts[0].name)}"
+        remedy = how_to_resolve(workflow.id, workflow.doubts[0].name)
     until = f" until {stamp(hold.until)}" if hold.until else ""
     raise Refusal(
         "WORKFLOW_HELD",
-        f"This work is on hold ({hold.reason.replace('_', ' ')}){until}. To free it now, {remedy}",
+        f"This work is on hold ({spoken(hold.reason)}){until}. To free it now, {remedy}",
         retry_after=max(1, (hold.until - ledger.now) // SECOND) if hold.until else None,
         reason=hold.reason,
         until=stamp_or_none(hold.until),

@@ -16,9 +16,10 @@ from onward.rules.recovery.deadlines import changing, find
 from onward.rules.recovery.events import emit, emit_as_holder
 from onward.rules.recovery.model import FINAL, Doubt, Fence, Step, Workflow
 from onward.rules.recovery.transitions import lift_hold, note_progress, restart_heartbeat
-from onward.rules.recovery.views import doubt_view, effect_key, resolve_command, workflow_view
+from onward.rules.recovery.views import doubt_view, effect_key, workflow_view
 from onward.wire.base import SECOND, stamp
 from onward.wire.views import WorkflowView
+from onward.wire.wording import how_to_resolve
 from onward.wire.work import BeginEffect, FinishEffect, Intent, Recorded, RecordStep, ResolveEffect
 
 MAX_DOUBTS = 1000
@@ -210,6 +211,5 @@ def _no_doubt(name: str) -> Refusal:
 
 
 def _in_doubt(workflow: Workflow, name: str, why: str = "It began, and no result was recorded") -> Refusal:
-    command = resolve_command(workflow, name)
-    message = f"{name!r} is in doubt. {why}. Find out what happened, then run this with --done or --retry: {command}"
+    message = f"{name!r} is in doubt. {why}. Find out what happened, then {how_to_resolve(workflow.id, name)}"
     return Refusal("EFFECT_IN_DOUBT", message, name=name)

@@ -1,21 +1,15 @@
 """Rows as the API shows them."""
 
 from hashlib import sha256
-from shlex import quote
 from uuid import UUID
 
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.model import Claim, Description, Doubt, Workflow
 from onward.wire.base import SECOND, stamp, stamp_or_none
 from onward.wire.views import Attention, ClaimView, DoubtView, HoldView, WorkflowView
+from onward.wire.wording import ADVICE, resolve_command
 
-ATTENTION = {
-    "dead_letter": ("Recovery was given up. Mend the cause, then allow one more attempt.", "reopen"),
-    "stalled": ("Its holder is alive but has recorded no progress in time.", "show"),
-    "paused": ("It is paused until someone wakes it.", "wake"),
-    "reserved": ("It is handed off, and nobody has taken it yet. Waking returns it to the queue.", "wake"),
-    "review": ("It was restored from a backup, which may lack later effects. Check them, then wake it.", "wake"),
-}
+REMEDIES = {"dead_letter": "reopen", "stalled": "show", "paused": "wake", "reserved": "wake", "review": "wake"}
 
 
 def workflow_view(ledger: Ledger, workflow: Workflow) -> WorkflowView:
@@ -59,14 +53,9 @@ def _attention(workflow: Workflow) -> Attention | None:
     if reason is None:
         return None
     if reason == "in_doubt":
-        message = "An effect may or may not have happened. Find out, then resolve it with --done or --retry."
-        return Attention(reason, message, resolve_command(workflow, workflow.doubts[0].name))
-    message, verb = ATTENTION[reason]
-    return Attention(reason, message, f"onward {verb} {workflow.id}")
-
-
-def resolve_command(workflow: Workflow | WorkflowView, name: str) -> str:
-    return f"onward resolve {workflow.id} {quote(name)}"
+        message = f"{ADVICE[reason]} Add --done or --retry to the command."
+        return Attention(reason, message, resolve_command(workflow.id, workflow.doubts[0].name))
+    return Attention(reason, ADVICE[reason], f"onward {REMEDIES[reason]} {workflow.id}")
 
 
 def claim_view(workflow: Workflow, claim: Claim) -> ClaimView:

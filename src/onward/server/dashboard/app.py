@@ -21,6 +21,7 @@ from onward.server.dashboard import pages, words
 from onward.server.dashboard.access import Access, form_token, refuse_cross_site
 from onward.server.dashboard.visit import Visit
 from onward.server.gate import Gate, api_key_in, unauthenticated
+from onward.wire import wording
 from onward.wire.codes import CODES
 
 HERE = Path(__file__).parent
@@ -48,7 +49,7 @@ class Dashboard:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.globals |= {"ui": self._root, "words": words, "now": service.now}
+        self._templates.globals |= {"ui": self._root, "wording": wording, "words": words, "now": service.now}
         self._templates.globals["is_local"] = access.owner is not None
         self._templates.globals["edition"] = sha256(b"".join(self._assets.values())).hexdigest()[:12]
 

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from onward.server.dashboard.words import duration, exact
+from onward.server.dashboard.words import exact
 from onward.wire.history import Activity
+from onward.wire.wording import duration
 
 
 class Bar(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from onward.errors import Refusal
-from onward.rules.recovery.views import resolve_command
 from onward.server.dashboard import charts, words
 from onward.server.dashboard.timeline import draw
 from onward.server.dashboard.visit import Visit
+from onward.wire import wording
 from onward.wire.views import WorkflowView
 
 Values = dict[str, Any]
@@ -60,7 +60,7 @@ async def _cause(visit: Visit, work: WorkflowView) -> str | None:
             if event.event_type == "explicit_failure_reported":
                 return str(event.metadata["reason"])
             if (trigger := event.metadata.get("trigger", "explicit_failure")) != "explicit_failure":
-                return f"Its last holder {words.trigger(trigger)[0]}."
+                return f"Its last holder {wording.ending(trigger)}."
     return work.hold.note if work.hold else None
 
 
@@ -126,7 +126,7 @@ async def workflow(visit: Visit) -> Values:
         "doubts": [
             (
                 doubt,
-                resolve_command(work, doubt.name),
+                wording.resolve_command(work.id, doubt.name),
                 await visit.find("get_step", name=doubt.name, **it) if doubt.has_late_result else None,
                 await visit.may("resolve_effect", name=doubt.name, outcome="done", **it),
             )

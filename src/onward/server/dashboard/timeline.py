@@ -9,6 +9,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from onward.server.dashboard import words
+from onward.wire import wording
 from onward.wire.base import SECOND
 from onward.wire.history import Timeline, Turn
 from onward.wire.views import DoubtView, WorkflowView
@@ -58,7 +59,7 @@ class Stretch:
 
     @property
     def length(self) -> str:
-        return words.duration((self.ended - self.began) / SECOND)
+        return wording.duration((self.ended - self.began) / SECOND)
 
     def mark(self, stamp: str, kind: Kind, title: str) -> None:
         share = min(1, max(0, (words.micros(stamp) - self.began) / max(1, self.ended - self.began)))
@@ -88,7 +89,7 @@ def draw(timeline: Timeline, work: WorkflowView, doubts: list[DoubtView], now: i
         stretch.x = round(100 * sum(weights[:index]) / sum(weights), 2)
         stretch.width = round(100 * weights[index] / sum(weights), 2)
         for run in stretch.turn.steps if stretch.turn else ():
-            stretch.mark(run.last_at, EFFECT if run.effects else STEP, run.name or words.count(run.count, "step"))
+            stretch.mark(run.last_at, EFFECT if run.effects else STEP, run.name or wording.count(run.count, "step"))
 
     def mark(stamp: str, kind: Kind, title: str) -> None:
         at = words.micros(stamp)
@@ -98,7 +99,7 @@ def draw(timeline: Timeline, work: WorkflowView, doubts: list[DoubtView], now: i
     for event in timeline.events:
         if kind := MARKED.get((event.event_type, event.metadata.get("status"))):
             label, _, said = words.event(event)
-            mark(event.created_at, kind, f"{label}: {said or event.checkpoint_version or ''}".rstrip(": "))
+            mark(event.created_at, kind, f"{label}: {said}" if said else label)
     for doubt in doubts:
         mark(doubt.started_at, DOUBT, f"In doubt: {doubt.name}")
     kinds = list(dict.fromkeys(mark.kind for stretch in stretches for mark in stretch.marks))
@@ -120,7 +121,7 @@ def _stretches(timeline: Timeline, work: WorkflowView, lanes: list[str], now: in
         ):
             verb = "accepted"
         at = words.micros(turn.ended_at) if turn.ended_at else now
-        last = Stretch(began, at, lane, turn, verb, words.trigger(turn.ending)[1] if turn.ending else "busy")
+        last = Stretch(began, at, lane, turn, verb, words.tone(turn.ending) if turn.ending else "busy")
         stretches.append(last)
     if not (last and last.turn and last.turn.ending in (None, "completed", "cancelled")):
         ended = words.micros(work.updated_at) if work.status == "cancelled" else now
