@@ -7,6 +7,7 @@ from starlette.datastructures import QueryParams
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from onward.errors import Refusal
 from onward.operations.parsing import invalid
 from onward.operations.service import Service
 from onward.rules.ledger import Origin
@@ -19,6 +20,7 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = scope["onward"]
+        self._refuse_other_sites(exchange.headers.get(b"origin", b"").decode("latin-1"))
         api_key = api_key_in(exchange.headers)
         caller = await self._gate.identify(exchange.headers, api_key)
         allowance = self._gate.count(caller, api_key, (scope["client"] or ("",))[0])
@@ -35,6 +37,13 @@ class Endpoint:
         from onward.mcp.transports import answer
 
         await answer(self._service, Origin(caller, exchange.request_id), tools, scope, receive, send)
+
+    def _refuse_other_sites(self, origin: str) -> None:
+        """MCP demands this of every server, even one that asks for a key. Only browsers send an origin."""
+        settings = self._service.settings
+        own = "/".join(settings.public_base_url.split("/")[:3])
+        if origin not in ("", own, *settings.cors_origins) and "*" not in settings.cors_origins:
+            raise Refusal("FORBIDDEN", "Pages of that origin may not use MCP. Add it to ONWARD_CORS_ORIGINS.")
 
 
 def mcp_pages(service: Service, gate: Gate) -> list[Route]:
