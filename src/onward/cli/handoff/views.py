@@ -40,7 +40,7 @@ def inbox(target: str | None, wait: float, as_json: bool) -> None:
 
 
 @click.command("list")
-@click.option("--limit", metavar="N", type=click.IntRange(1), default=50, show_default=True)
+@click.option("--limit", metavar="N", type=click.IntRange(1, 10**9), default=50, show_default=True)
 @scope_option
 @json_option
 @target_options
