@@ -1,6 +1,7 @@
 """Real graphs on the saver."""
 
 import asyncio
+import json
 import operator
 from contextlib import suppress
 from typing import Annotated, TypedDict
@@ -270,6 +271,19 @@ def test_work_in_another_database_does_not_draw_a_thread_there(saver, tmp_path):
         chain(saver).invoke({"log": []}, THREAD)
         assert other.collections().names() == []
     assert saver.get_tuple(THREAD)
+
+
+def test_what_a_run_streams_is_plain_data_that_a_server_can_send_on(saver):
+    with saver.run({"log": []}, THREAD) as run:
+        events = json.dumps(list(chain(saver).stream(run.input, run.config, stream_mode="checkpoints")))
+
+    assert ("second" in events, run.work.lease_token in events) == (True, False)
+
+
+def test_a_thread_id_past_the_limit_is_refused_with_the_limit(saver):
+    chain(saver).invoke({"log": []}, {"configurable": {"thread_id": "x" * 290}})
+    with pytest.raises(onward.Error, match="290 characters"):
+        chain(saver).invoke({"log": []}, {"configurable": {"thread_id": "x" * 291}})
 
 
 def test_a_value_that_does_not_change_is_stored_once_and_deleted_with_its_last_checkpoint(saver, local):

@@ -103,6 +103,14 @@ def test_runs_that_start_in_another_order_get_their_own_answers(holding, done):
     assert sorted(done()) == ["a", "b", "c"]
 
 
+def test_the_same_prompt_later_in_a_conversation_is_a_new_run_for_another_holder(holding, done):
+    agent, history = Agent(FunctionModel(echo), name="echo", capabilities=[OnwardDurability()]), []
+    for _ in range(3):
+        with holding():
+            history = agent.run_sync("Go on", message_history=history).all_messages()
+    assert done() == ["Go on"] * 3
+
+
 def test_a_changed_prompt_does_not_silently_start_an_unfinished_run_afresh(holding, done):
     with holding(), suppress(ModelAPIError):
         support(respond=away_at_turn(2)).run_sync("Help, at 10:00")

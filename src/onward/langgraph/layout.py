@@ -17,6 +17,8 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata
 from msgspec import Struct
 from msgspec.msgpack import Decoder
 
+from onward import Error
+
 THREADS = "langgraph/"
 INPUT = "run/input"
 INPUT_USED = "run/used"  # the graph has taken the input in, so a successor must not give it again
@@ -62,7 +64,9 @@ decode_stored, decode_writes, decode_typed = Decoder(Stored).decode, Decoder(Wri
 
 
 def collection_of(thread_id: object) -> str:
-    return f"{THREADS}{thread_id}"
+    if len(name := f"{THREADS}{thread_id}") > 300:
+        raise Error("A thread id may have 290 characters at most. Use a digest of it.", "SCHEMA_VALIDATION_FAILED")
+    return name
 
 
 def address(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:

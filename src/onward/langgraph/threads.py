@@ -24,7 +24,7 @@ from onward.langgraph import layout
 from onward.langgraph.layout import COMMAND_SAVED, INPUT_USED, THREADS, Head, Stored, Writes, address, collection_of
 from onward.langgraph.riders import Riders
 
-WORK = "__onward_work"  # in a run's config; the underscores keep it out of a checkpoint's metadata
+WORK = "__pregel_onward_work"  # in a run's config; LangGraph keeps keys with this prefix out of metadata and streams
 COMMAND_TASK = "00000000-0000-0000-0000-000000000000"  # LangGraph saves a `Command` as this task's writes
 CHANGES_AT_ONCE, BYTES_AT_ONCE = 5000, 8 * 1_048_576
 

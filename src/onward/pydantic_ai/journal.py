@@ -135,7 +135,7 @@ def _refuse_to_start_afresh(work: Work, place: Place, agent: str, name: str) -> 
 
 def _asked(ctx: RunContext[Any]) -> str:
     earlier = [part.content for message in ctx.messages for part in message.parts if isinstance(part, UserPromptPart)]
-    return digest([ctx.prompt, earlier])
+    return digest([ctx.prompt, earlier, len(ctx.messages)])
 
 
 def digest(value: Any) -> str:
