@@ -103,6 +103,18 @@ def test_an_open_intent_becomes_a_doubt_that_takes_time_to_settle(history, back_
 
 
 @pytest.mark.only_on("sqlite")
+def test_an_effect_that_the_backup_forgot_can_be_recorded_during_the_review(history, back_up, restore):
+    back_up()
+    new = restore()
+    verdict = {"name": "send the second", "outcome": "done"}
+    refused(new.ada.act(history.paused, "effects/resolve", **verdict), 404, "STEP_NOT_FOUND")
+
+    done("resolve", new.database, "reminder", "send the second", "--done", "--result", "7")
+    has(new.ada.read(history.paused, "step", name="send the second"), state="done", result=7)
+    assert new.ada.read(history.paused)["hold"]["reason"] == "review"
+    assert_sound(new.database)
+
+
 def test_a_pause_outlasts_the_review_of_any_number_of_restores(history, ada, back_up, restore):
     pause = ada.read(history.paused)["hold"]
     back_up()

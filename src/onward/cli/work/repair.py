@@ -39,18 +39,21 @@ def resolve(
         raise click.UsageError("Say what happened: --done if the effect took place, or --retry if it did not.")
     if retry and result is not None:
         raise click.UsageError("--result goes with --done: an effect that did not happen has none.")
-    verdict = {"outcome": "done" if done else "not_done"} | ({} if result is None else {"result": _json(result)})
+    verdict: dict[str, Any] = {"outcome": "done" if done else "not_done"} | (
+        {} if result is None else {"result": _json(result)}
+    )
     with found(target, name) as (client, workflow):
         doubts = client.call("get_recovery_package", RecoveryPackage, workflow_id=workflow.id).doubts
         doubt = next((each for each in doubts if each.name == step), None)
-        if doubt is None:
+        if doubt is None and not (done and workflow.hold and workflow.hold.reason == "review"):
             others = ", ".join(repr(each.name) for each in doubts[:10]) or "nothing"
             raise Error(f"No effect named {step!r} is in doubt in {name!r}. In doubt: {others}.")
-        if doubt.has_late_result:
+        if doubt and doubt.has_late_result:
             late = shortened(late_result(client, workflow.id, doubt))
             click.echo(f"Its holder sent a result after it was replaced: {late}", err=True)
             if retry and not force:
                 raise Error("Nothing changed: it seems to have happened. Use --done, or add --force to repeat it.")
+        verdict["started_at"] = doubt.started_at if doubt else None
         workflow = client.call("resolve_effect", WorkflowView, workflow_id=workflow.id, name=step, **verdict)
     if not as_json:
         click.echo(printable(f"{step!r} " + ("is recorded as done." if done else "will run again.")))

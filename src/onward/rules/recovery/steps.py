@@ -52,12 +52,8 @@ def begin_effect(ledger: Ledger, request: BeginEffect) -> Intent:
         raise Refusal("LIMIT_REACHED", f"{MAX_DOUBTS} effects have no result yet. Finish some first.", limit=MAX_DOUBTS)
     agent_id, settle = ledger.caller.agent_id, int(request.settle_seconds * SECOND)
     doubt = Doubt(request.name, agent_id, workflow.generation, now, settle, alive_at=now, repeats=bool(earlier))
-    _set_doubt(workflow, request.name, doubt)
+    _intend(ledger, workflow, doubt)
     restart_heartbeat(workflow, now)
-    workflow.last_step += 1
-    ledger.put(
-        Step(workflow.id, doubt.name, workflow.last_step, "effect", "in_doubt", agent_id, doubt.generation, now, None)
-    )
     if earlier:
         emit_as_holder(ledger, workflow, "effect_repeated", {"effect": request.name})
     return Intent("granted", key, repeats=doubt.repeats)
@@ -101,6 +97,8 @@ def finish_effect(ledger: Ledger, request: FinishEffect) -> Recorded:
 def resolve_effect(ledger: Ledger, request: ResolveEffect) -> WorkflowView:
     """A person, having looked at the outside system, says what happened."""
     workflow, caller = find(ledger, request.workflow_id), ledger.caller
+    if workflow.hold and workflow.hold.reason == "review" and caller.is_admin and request.outcome == "done":
+        workflow = _with_forgotten_intent(ledger, workflow, request.name)
     doubt = _doubt(workflow, request.name)
     if doubt is None:
         raise _no_doubt(request.name)
@@ -122,6 +120,24 @@ def resolve_effect(ledger: Ledger, request: ResolveEffect) -> WorkflowView:
         lift_hold(ledger, workflow)
     rescore(ledger, workflow)
     return workflow_view(ledger, workflow)
+
+
+def _with_forgotten_intent(ledger: Ledger, workflow: Workflow, name: str) -> Workflow:
+    """A restored backup knows nothing of later effects, so whoever reviews the work may name one."""
+    if ledger.get(Step, workflow.id, name) is None:
+        workflow = changing(ledger, workflow)
+        _intend(
+            ledger, workflow, Doubt(name, ledger.caller.agent_id, workflow.generation, ledger.now, 0, 0, running=False)
+        )
+    return workflow
+
+
+def _intend(ledger: Ledger, workflow: Workflow, doubt: Doubt) -> None:
+    _set_doubt(workflow, doubt.name, doubt)
+    number = workflow.last_step = workflow.last_step + 1
+    ledger.put(
+        Step(workflow.id, doubt.name, number, "effect", "in_doubt", doubt.agent_id, doubt.generation, ledger.now, None)
+    )
 
 
 def _doubt(workflow: Workflow, name: str) -> Doubt | None:
