@@ -225,8 +225,10 @@ class Postgres(Store):
 
         try:
             options: Any = {"connect": self._connect, "init": learn_array_types, "reset": keep_nothing}
-            self._readers = await asyncpg.create_pool(min_size=1, max_size=READERS, **options)
+            # With any minimum, asyncpg reconnects in the background and logs a traceback for each try.
+            self._readers = await asyncpg.create_pool(min_size=0, max_size=READERS, **options)
             self._writers = await asyncpg.create_pool(min_size=0, max_size=WRITERS, **options)
+            await self._readers.release(await self._readers.acquire())  # to fail with the cause, if it is going to
             if not await self.is_current(self) and migrate:
                 async with self._readers.acquire() as raw, raw.transaction(isolation="read_committed"):
                     await self.apply_migrations(Connection(self, raw, SCAN_SECONDS))
