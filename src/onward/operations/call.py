@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from onward.engine.committer import internal_error
+from onward.engine.committer import internal_error, overloaded
 from onward.engine.reading import read
 from onward.errors import Error, Refusal
 from onward.operations.operation import Operation, Reply
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from onward.operations.service import Service
 
 T = TypeVar("T")
+MAX_HANDLING = 1024  # reads and handlers at once, besides those that wait for work
 encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
@@ -92,6 +93,16 @@ class Call:
         return self.write(operation.rule) if operation.rule and self.is_plain_write else self._handle()
 
     async def _handle(self) -> Reply:
+        service, weight = self.service, not getattr(self.request, "wait_seconds", 0)
+        if weight and service.handling >= MAX_HANDLING:
+            raise overloaded()
+        service.handling += weight
+        try:
+            return await self._run_handler()
+        finally:
+            service.handling -= weight
+
+    async def _run_handler(self) -> Reply:
         operation = self.operation
         if operation.handler is None:
             assert operation.rule is not None

@@ -31,6 +31,7 @@ class Service:
         self.committer, self.store, self.settings = committer, committer.store, committer.settings
         self.sweeper, self.wakeups = Sweeper(committer), Wakeups()
         self.started_at = time.monotonic()
+        self.handling = 0
         self.turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
         self._callers: dict[str, Caller] = {}
         self._callers_until = 0.0

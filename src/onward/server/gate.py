@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from onward.errors import Refusal
 from onward.operations.service import Service
 from onward.rules.ledger import Caller
+from onward.server.connections import Room
 from onward.server.metrics import Metrics
 from onward.settings import is_loopback
 
@@ -38,6 +39,7 @@ class Gate:
         self._service, self._settings, self._metrics = service, service.settings, metrics
         self._windows: dict[tuple[bool, str], list[float]] = {}  # when each window ends, and its requests so far
         self._tidy_at = 0.0
+        self.room = Room(service.settings.max_waiting_bytes)
 
     async def identify(self, headers: Headers, api_key: str) -> Caller | None:
         if api_key:

@@ -12,12 +12,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Match, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from onward.engine.committer import overloaded
 from onward.errors import Refusal
 from onward.operations.call import Call, check_permission, refusal_reply
 from onward.operations.operation import Operation, Reply
 from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import Service
 from onward.rules.ledger import Caller, Origin
+from onward.server.connections import SMALL_BYTES, Room
 from onward.server.gate import Gate, api_key_in, unauthenticated
 from onward.server.metrics import Metrics
 from onward.server.routing import Router, parameters_of
@@ -45,7 +47,9 @@ class Exchange:
     """One request and its answer. Pages find it as `scope["onward"]`."""
 
     __slots__ = (
+        "_held",
         "_receive",
+        "_room",
         "_send",
         "added",
         "headers",
@@ -57,7 +61,10 @@ class Exchange:
         "unread",
     )
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, hardening: list[tuple[bytes, bytes]]) -> None:
+    def __init__(
+        self, scope: Scope, receive: Receive, send: Send, hardening: list[tuple[bytes, bytes]], room: Room
+    ) -> None:
+        self._room, self._held = room, 0
         self.scope, self._receive, self._send = scope, receive, send
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         offered = self.headers.get(b"x-request-id")
@@ -76,13 +83,26 @@ class Exchange:
             message["headers"] = [*message.get("headers", ()), *self.added]
         await self._send(message)
 
+    def hold(self, size: int) -> None:
+        """Count this many bytes as kept in memory for this client, in place of what was counted before."""
+        self._room.used += size - self._held
+        self._held = size
+
+    async def receive(self) -> Message:
+        """Bytes are counted as they come. Counting what is declared would let a few idle senders fill the room."""
+        message = await self._receive()
+        self.unread = message.get("more_body", False)
+        self.hold(self._held + len(message.get("body", b"")))
+        if self._room.refuses(self._held, own=self._held):
+            raise overloaded()
+        return message
+
     async def body(self, limit: int) -> bytes:
         chunks, size = [], 0
         while self.unread:
-            message = await self._receive()
+            message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise ConnectionResetError
-            self.unread = message.get("more_body", False)
             chunks.append(message["body"])
             size += len(chunks[-1])
             if size > limit:
@@ -130,8 +150,11 @@ class Http:
             await self._link(scope, receive, send)
             return
         began = time.perf_counter()
-        exchange = scope["onward"] = Exchange(scope, receive, send, self._hardening)
-        await self._app(scope, receive, exchange.send)
+        exchange = scope["onward"] = Exchange(scope, receive, send, self._hardening, self._gate.room)
+        try:
+            await self._app(scope, exchange.receive, exchange.send)
+        finally:
+            exchange.hold(0)
         if exchange.status:
             method, seconds = scope["method"] if scope["method"] in METHODS else "other", time.perf_counter() - began
             self._metrics.request_answered(method, exchange.route, exchange.status, seconds)
@@ -152,6 +175,8 @@ class Http:
                         return
                     allowed |= (page.methods or set()) if match is Match.PARTIAL else set()
             reply = await self._operate(exchange, operation, path_values, allowed)
+            if operation and operation.method == "GET" and self._gate.room.refuses(len(reply.body)):
+                raise overloaded()
         except ConnectionResetError:
             return
         except Exception as error:
@@ -225,6 +250,8 @@ class Http:
 
     async def _answer(self, exchange: Exchange, send: Send, reply: Reply, status: int) -> None:
         headers = [(b"content-type", reply.content_type.encode()), (b"content-length", b"%d" % len(reply.body))]
+        if status == 503:  # so that a balancer may send the retry to another server
+            headers.append((b"connection", b"close"))
         if status == 304:
             headers = []  # they would be taken to describe the copy that the client has
         if reply.replayed is not None:
@@ -233,8 +260,11 @@ class Http:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         # Closing on a client that is still sending would reset the connection before it reads this answer.
         still_sending = exchange.unread and b"expect" not in exchange.headers
-        await send({"type": "http.response.body", "body": reply.body, "more_body": still_sending})
+        lingers = still_sending or len(reply.body) > SMALL_BYTES  # a second send waits until the client has read
+        exchange.hold(len(reply.body))
+        await send({"type": "http.response.body", "body": reply.body, "more_body": lingers})
         if still_sending:
             with suppress(TimeoutError):
                 await asyncio.wait_for(exchange.until_closed(), DRAIN_SECONDS)
+        if lingers:
             await send({"type": "http.response.body", "body": b""})

@@ -2,25 +2,29 @@
 
 import asyncio
 import secrets
+import time
 from contextlib import suppress
 from functools import partial
 
 import msgspec
 from starlette.types import Receive, Scope, Send
 
+from onward.engine.committer import MAX_BATCH_COMMANDS, overloaded
 from onward.errors import Error, Refusal
 from onward.operations.call import Call, finished_reply, refusal_reply
-from onward.operations.operation import Reply
+from onward.operations.operation import Operation, Reply
 from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import Service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
+from onward.server.connections import DROPPED
 from onward.server.gate import Gate, api_key_in, unauthenticated
 from onward.wire.link import CANCEL, FULL_FRAME_BYTES, PATH, Answer, Request
 
 # Past either, the link is not read until answers have gone out, and the sender's own socket holds it back.
-MAX_UNANSWERED, MAX_UNANSWERED_BYTES = 4096, 64 * 1_048_576
+MAX_UNANSWERED, MAX_UNANSWERED_BYTES = 4096, 16 * 1_048_576
 MAX_READING = 8  # handlers and reads at once, besides those that wait: their answers may be large
+SETTLED_SECONDS = 1  # no younger link is sent elsewhere, in case there is nowhere else
 
 _decode = msgspec.msgpack.Decoder(list[Request]).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -49,19 +53,17 @@ class Links:
             await send({"type": "websocket.http.response.body", "body": reply.body})
             return
         await send({"type": "websocket.accept"})
-        await Link(self, headers, api_key, send).run(receive)
+        await Link(self, headers, api_key, send, scope["state"]).run(receive)
 
 
 class Link:
-    def __init__(self, links: Links, headers: dict[bytes, bytes], api_key: str, send: Send) -> None:
-        self._links, self._service, self._headers, self._api_key, self._send = (
-            links,
-            links.service,
-            headers,
-            api_key,
-            send,
-        )
-        self._id = secrets.token_hex(8)
+    def __init__(
+        self, links: Links, headers: dict[bytes, bytes], api_key: str, send: Send, state: dict[str, bool]
+    ) -> None:
+        self._links, self._service, self._room = links, links.service, links.gate.room
+        self._headers, self._api_key, self._send, self._state = headers, api_key, send, state
+        self._id, self._opened_at = secrets.token_hex(8), time.monotonic()
+        self._is_open, self._should_move = True, False
         self._writes: set[asyncio.Future[Reply]] = set()
         self._tasks: dict[int, asyncio.Future[Reply]] = {}
         self._answers: list[Answer] = []
@@ -81,6 +83,8 @@ class Link:
                 await self._start_all(requests, sending)
         finally:
             sending.cancel()
+            self._count(-self._unanswered_bytes)
+            self._is_open = False
             for task in self._tasks.values():
                 task.cancel()
         await self._free_held_work()
@@ -91,27 +95,35 @@ class Link:
             caller = await self._links.gate.identify(self._headers, self._api_key) or unauthenticated()
         except Error as error:
             caller = error
-        for request in requests:
-            while self._is_full() and not sending.done():
+        for place, request in enumerate(requests, 1):
+            while (self._unanswered >= MAX_UNANSWERED or self._holds_too_much()) and not sending.done():
                 self._has_room.clear()
                 await self._has_room.wait()
+            if sending.done():
+                return
             self._start(request, caller)
+            if not place % MAX_BATCH_COMMANDS:
+                await asyncio.sleep(0)  # one huge frame must not keep the committer and other links waiting
 
-    def _is_full(self) -> bool:
-        return self._unanswered >= MAX_UNANSWERED or self._unanswered_bytes >= MAX_UNANSWERED_BYTES
+    def _holds_too_much(self) -> bool:
+        return self._unanswered_bytes >= MAX_UNANSWERED_BYTES or self._room.refuses(self._unanswered_bytes)
+
+    def _count(self, size: int) -> None:
+        if self._is_open:
+            self._unanswered_bytes += size
+            self._room.used += size
 
     def _start(self, request: Request, caller: Caller | Error) -> None:
         if request.operation == CANCEL:
             if task := self._tasks.get(request.number):
                 task.cancel()
             return
-        size, settings = len(request.body), self._service.settings
+        size, settings, operation = len(request.body), self._service.settings, OPERATIONS.get(request.operation)
         self._unanswered += 1
-        self._unanswered_bytes += size
+        self._count(size)
         try:
             if isinstance(caller, Error):
                 raise caller
-            operation = OPERATIONS.get(request.operation)
             if operation is None:
                 raise Refusal(
                     "NOT_FOUND", "This server has no such operation. Upgrade it.", path=request.operation[:100]
@@ -124,6 +136,8 @@ class Link:
                 raise allowance.refusal
             if size > (limit := max_body_bytes(operation, settings)):
                 raise too_large(limit, size)
+            if operation.method != "GET" and not operation.urgent and self._service.committer.is_full():
+                raise overloaded()  # before parsing, so that refusing costs much less than serving
             parsed = parse(operation, settings, request.body)
             origin = Origin(caller, f"{self._id}-{request.number}", self._id)
             key, api_key = request.idempotency_key, self._api_key
@@ -134,27 +148,32 @@ class Link:
             else:
                 future = self._tasks[request.number] = asyncio.create_task(self._handle(call))
         except Exception as error:
-            self._answer(request.number, size, refusal_reply(error, f"{self._id}-{request.number}"), 0)
+            self._answer(request.number, size, refusal_reply(error, f"{self._id}-{request.number}"), operation)
         else:
-            future.add_done_callback(partial(self._finished, request.number, size, operation.status))
+            future.add_done_callback(partial(self._finished, request.number, size, operation))
 
     async def _handle(self, call: Call) -> Reply:
         if getattr(call.request, "wait_seconds", 0):
             return await call.start()
         async with self._reading:
-            while self._unanswered_bytes >= 2 * MAX_UNANSWERED_BYTES and self._answers:
+            while self._holds_too_much() and self._answers:
                 self._has_room.clear()
                 await self._has_room.wait()
-            return await call.start()
+            reply = await call.start()
+        if call.operation.method == "GET" and self._room.refuses(len(reply.body)):
+            raise overloaded()
+        return reply
 
-    def _finished(self, number: int, size: int, status: int, future: "asyncio.Future[Reply]") -> None:
+    def _finished(self, number: int, size: int, operation: Operation, future: "asyncio.Future[Reply]") -> None:
         self._writes.discard(future)
         self._tasks.pop(number, None)
-        self._answer(number, size, finished_reply(future, f"{self._id}-{number}"), status)
+        self._answer(number, size, finished_reply(future, f"{self._id}-{number}"), operation)
 
-    def _answer(self, number: int, size: int, reply: Reply, status: int) -> None:
-        self._unanswered_bytes += len(reply.body) - size
-        self._answers.append(Answer(number, reply.status or status, reply.body))
+    def _answer(self, number: int, size: int, reply: Reply, operation: Operation | None) -> None:
+        if reply.status == 503 and operation and operation.urgent:
+            self._should_move = time.monotonic() > self._opened_at + SETTLED_SECONDS
+        self._count(len(reply.body) - size)
+        self._answers.append(Answer(number, reply.status or (operation.status if operation else 0), reply.body))
         self._has_answers.set()
 
     async def _send_answers(self) -> None:
@@ -170,8 +189,13 @@ class Link:
                         self._has_answers.clear()
                     await self._send({"type": "websocket.send", "bytes": _encode(frame)})
                     self._unanswered -= count
-                    self._unanswered_bytes -= size
+                    del frame
+                    self._count(-size)
                     self._has_room.set()
+                    if self._should_move:  # we cannot keep its leases, and another server perhaps can
+                        self._state[DROPPED] = True
+                        await self._send({"type": "websocket.close", "code": 1013, "reason": "Try another server"})
+                        return
         finally:
             self._has_room.set()
 
@@ -180,7 +204,7 @@ class Link:
         with suppress(Error):
             await self._service.committer.submit(lambda _: None)
         await asyncio.gather(*self._writes, return_exceptions=True)
-        while not self._links.stopping:
+        while not (self._links.stopping or DROPPED in self._state):
             try:
                 await self._service.sweeper.detach(self._id)
                 return

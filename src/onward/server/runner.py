@@ -17,6 +17,7 @@ from onward.errors import Error
 from onward.operations.service import Service, open_service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller
+from onward.server.connections import HttpConnection, LinkConnection, drop_stalled
 from onward.server.dashboard.access import Access
 from onward.server.dashboard.app import Dashboard
 from onward.server.docs import documentation_pages
@@ -104,8 +105,8 @@ async def serving_dashboard(settings: Settings, owner: Caller) -> AsyncIterator[
 async def _running(app: Http, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http="httptools",
-        ws="websockets-sansio",
+        http=HttpConnection,
+        ws=LinkConnection,
         ws_max_size=MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
         ws_ping_timeout=None,  # a holder too busy to answer a ping is slow, not dead; its lease decides
@@ -118,8 +119,10 @@ async def _running(app: Http, listener: socket.socket) -> AsyncIterator[None]:
     )
     server = Uvicorn(config)
     running = asyncio.create_task(server.serve([listener]))
+    watching = asyncio.create_task(drop_stalled(server.server_state.connections))
     try:
         yield
     finally:
         server.should_exit = True
+        watching.cancel()
         await running

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import multiprocessing
 import os
+import resource
 import shlex
 import signal
 import tempfile
@@ -27,6 +28,10 @@ log.setLevel(logging.INFO)  # At any log level, the user must learn where the se
 
 def run(settings: Settings, workers: int) -> None:
     start_logging(settings)
+    # Each agent takes a descriptor, and the usual allowance is 256 or 1,024.
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, 65_536)), most))
     with listen(settings) as listener:
         uvloop.run(_run(settings, listener, workers))
     log.info("Stopped")
