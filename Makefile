@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests start hundreds of processes, and each would compile Onward again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-agents simulate lint bench constraints
+.PHONY: demo test test-agents simulate faults lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/onward demo
@@ -24,6 +24,10 @@ test-agents: .venv/installed-dev
 # A million simulated operations under faults. Replay one seed with ARGS="--seed 7".
 simulate: .venv/installed-dev
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+# Kills, outages and overload at full length. The full disk needs root, and the wrong clocks libfaketime.
+faults: .venv/installed-dev
+	ONWARD_TEST_LONG=1 $(BIN)/pytest tests/faults --capture=no --verbose $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
