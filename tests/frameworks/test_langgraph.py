@@ -358,3 +358,17 @@ def test_a_task_s_first_writes_stand_and_its_latest_error(saver):
         return saver.get_tuple(first).pending_writes
 
     assert pending_on(saver) == pending_on(InMemorySaver())
+
+
+def test_continuing_an_empty_thread_does_not_bar_its_first_input(saver):
+    with pytest.raises(onward.Error, match="nothing to continue"):
+        saver.run(None, THREAD)
+    assert turn(saver, chain(saver), {"log": []}) == {"log": ["first", "second"]}
+
+
+def test_a_graph_that_starts_again_and_always_fails_uses_up_the_work_around_it(saver, local):
+    graph = chain(saver, first=say("first"), second=failing(9))
+    for _ in range(2):
+        with pytest.raises(RuntimeError), local.work("job", max_recoveries=1):
+            graph.invoke({"log": []}, THREAD)
+    assert local.call("find_work", name="job")["status"] == "dead_letter"

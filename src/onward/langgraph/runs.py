@@ -55,6 +55,9 @@ async def start(threads: Threads, input: Any, config: RunnableConfig, options: O
     work = await threads.records.run(collection_of(where["thread_id"]), first, **options)
     try:
         if work.workflow.lease_generation == 1:
+            if input is None and await threads.get_tuple(config) is None:
+                await work.complete("The thread was empty.")  # left unfinished, it would bar every real input
+                raise Error(f"Thread {where['thread_id']!r} has nothing to continue. Give it an input.", "EMPTY_THREAD")
             # The graph gives ids to the messages in its input, which would then differ from it on a second try.
             return await _run(threads, work, deepcopy(input), config)
         run, earlier = await resume(threads, work, config)
@@ -66,7 +69,8 @@ async def start(threads: Threads, input: Any, config: RunnableConfig, options: O
                 {"workflow_id": work.id},
             )
     except BaseException:
-        await work.release()
+        if work.is_held:
+            await work.release()
         raise
     return run
 

@@ -57,7 +57,10 @@ class Threads:
             adding = {key: value for rider in reversed(riders) for key, value in rider.records.items()}
             if WORK in where and not namespace:
                 adding[INPUT_USED] = b""
-            await self.records.write(collection, changes, if_absent=adding, work=work, idempotent=True)
+            # Outside a run, each attempt may start the graph again, and would never use up the work's recoveries.
+            await self.records.write(
+                collection, changes, if_absent=adding, work=work, progress=WORK in where, idempotent=True
+            )
             is_saved = True
         finally:
             for rider in riders:
