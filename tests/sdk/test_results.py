@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pydantic
 import pytest
@@ -117,3 +118,8 @@ def test_any_json_is_recorded_exactly(local):
         assert repr(local.call("get_step", workflow_id=work.id, name=name)["result"]) == repr(value)
 
     check()
+
+
+def test_a_type_that_cannot_be_read_back_is_refused_by_name(local):
+    with pytest.raises(onward.Error, match="Path"), local.work("job") as work:
+        work.step("a", lambda: "report.txt", type=Path)

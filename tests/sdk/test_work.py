@@ -58,6 +58,60 @@ def test_finished_work_replays_and_runs_nothing(client, tmp_path):
     assert (final["completed_steps"], final["remaining_steps"]) == (["a"], [])
 
 
+@pytest.mark.only_on("sqlite")
+def test_a_program_that_completes_its_work_by_hand_can_run_again(client):
+    for fn in (lambda: 1, never):
+        with client.work("job") as work:
+            work.step("a", fn)
+            work.complete("All done")
+    work.release()
+    with pytest.raises(onward.Finished):
+        work.pause()
+
+
+@pytest.mark.only_on("sqlite")
+def test_what_a_task_group_wraps_is_still_the_reason_or_the_doubt(client):
+    async def attempt():
+        async with client.aio.work("job") as work, asyncio.TaskGroup() as tasks:
+            tasks.create_task(work.effect("charge", raising(Declined("no funds"))))
+
+    for _ in range(2):
+        with pytest.raises(ExceptionGroup):
+            asyncio.run(attempt())
+    events = client.call("list_events")["items"]
+    [failure] = [event for event in events if event["event_type"] == "explicit_failure_reported"]
+    assert "no funds" in failure["metadata"]["reason"]
+    assert client.call("find_work", name="job")["hold"]["reason"] == "in_doubt"
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_effect_that_is_called_wrongly_leaves_a_doubt_only_if_it_could_have_run(client):
+    work = client.work("job")
+    with pytest.raises(TypeError, match="the key"):
+        work.effect("no key", lambda: 1)
+    with pytest.raises(TypeError, match="not_done"):
+        work.effect("a list", never, not_done=[Declined])
+    for name, fn in [("inside", lambda key: key + 1), ("called already", "its result")]:
+        with pytest.raises(TypeError):
+            work.effect(name, fn)
+    doubts = client.call("get_recovery_package", workflow_id=work.id)["doubts"]
+    assert [doubt["name"] for doubt in doubts] == ["inside", "called already"]
+
+
+def test_whoever_is_told_to_resolve_a_doubt_may_resolve_it(connect):
+    for agent, error in [("ada", Declined), ("bob", onward.InDoubt)]:
+        with pytest.raises(error), connect(agent).work("job") as work:
+            work.effect("charge", raising(Declined()))
+    assert connect("bob").call("resolve_effect", workflow_id=work.id, name="charge", outcome="done")["hold"] is None
+
+
+@pytest.mark.parametrize("target", ["localhost:8000", "10.0.0.7:8000/", "db.example.com:5432/onward"])
+def test_an_address_with_no_scheme_is_not_taken_for_a_new_database(target, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(onward.Error, match="http://"):
+        onward.connect(target)
+
+
 def test_a_name_used_twice_is_an_error_but_a_step_that_raised_may_be_tried_again(client):
     with client.work("job") as work:
         with pytest.raises(Declined):

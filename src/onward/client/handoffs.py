@@ -1,7 +1,7 @@
 """Handoffs in the SDK: offering work, and checking and answering an offer."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
@@ -49,7 +49,7 @@ class Acceptance(TypedDict, total=False):
 
 
 def listed(value: Any) -> list[Any]:
-    return [value] if isinstance(value, (str, os.PathLike)) else list(value)
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 async def offer_of(waiting: Awaiting, terms: Terms) -> dict[str, Any]:

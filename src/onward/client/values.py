@@ -19,7 +19,7 @@ def _dump_model(value: Any) -> Raw:
 
 def _load_model(kind: Any, value: Any) -> Any:
     if not hasattr(kind, "model_validate_json"):
-        raise NotImplementedError
+        raise TypeError(f"{kind!r} is no JSON type, dataclass or Pydantic model")
     return kind.model_validate_json(_encode(value))
 
 
@@ -99,7 +99,7 @@ def _difference(value: Any, copy: Any, path: str, *, typed: bool) -> tuple[str, 
 
 
 def _unstorable(name: str, path: str, value: Any) -> Error:
-    what = repr(value) if isinstance(value, float) else f"of type {type(value).__name__}"
+    what = repr(value) if type(value) is float else f"of type {type(value).__name__}"
     return Error(
         f"The result of {name!r} cannot be stored: {path} is {what}, and would not read back the same. "
         "Return JSON values, or pass `type=` for a dataclass or a Pydantic model.",

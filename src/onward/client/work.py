@@ -1,5 +1,7 @@
 """Held work: its steps, effects, notes and files, and the ways in which holding it ends."""
 
+import builtins
+import inspect
 import mimetypes
 import os
 import threading
@@ -10,7 +12,7 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
-from types import TracebackType
+from types import TracebackType, UnionType
 from typing import Any, Self, TypeVar, Unpack
 
 from msgspec.json import decode
@@ -130,6 +132,8 @@ class AsyncWork:
 
         An exception from `fn` leaves the effect in doubt, unless it is one of `not_done`.
         """
+        if not isinstance(not_done, (tuple, builtins.type, UnionType)):
+            raise TypeError("`not_done` must be an exception class, or a tuple of them.")
         with self._using(name):
             earlier = await self._earlier(name)
             if earlier and earlier.state == "done":
@@ -174,8 +178,10 @@ class AsyncWork:
         try:
             result = await self._waiting.run(fn, intent.key)
         except Exception as error:
+            if was_not_called := isinstance(error, TypeError) and _refuses_a_key(fn):
+                error.add_note("It did not run. An effect's function takes one argument, the key: `lambda key: ...`")
             # That this attempt did nothing says nothing about an earlier one.
-            did_nothing = isinstance(error, (not_done, NeverRan)) and not intent.repeats
+            did_nothing = (was_not_called or isinstance(error, (not_done, NeverRan))) and not intent.repeats
             await self._report(name, "not_done" if did_nothing else "unknown", describe(error))
             raise
         finally:
@@ -270,7 +276,7 @@ class AsyncWork:
 
     async def confirm(self) -> None:
         """Raise `LeaseLost` unless the lease is still good. Call it before acting outside a step or an effect."""
-        await self._lease("anything").confirm(self._waiting)
+        await self._lease().confirm(self._waiting)
 
     async def pause(self, until: datetime | timedelta | None = None, *, note: str | None = None) -> None:
         """Free the work until then, or until someone wakes it. Leave the block next: nothing more can run in it."""
@@ -297,6 +303,8 @@ class AsyncWork:
 
     async def complete(self, summary: str | None = None, *, checks: Checks | None = None) -> None:
         """`checks`, such as {"tests": "passed"}, go into the outcome of a handoff."""
+        if self.finished:
+            return
         try:
             await self._end("completed", "complete_work", {"summary": summary, "checks": reports_of(checks)})
         except Error as error:
@@ -307,13 +315,14 @@ class AsyncWork:
                     ) from None
             raise
 
-    async def fail(self, reason: str, *, checks: Checks | None = None) -> None:
-        reason = storable(reason) or "No reason was given"
+    async def fail(self, reason: str | BaseException, *, checks: Checks | None = None) -> None:
+        reason = describe(reason) if isinstance(reason, BaseException) else storable(reason) or "No reason was given"
         await self._end("failed", "fail_workflow", {"reason": reason, "checks": reports_of(checks)})
 
     async def release(self) -> None:
         """Return the work to the queue, spending none of its recovery budget."""
-        await self._lease("anything").release(self._waiting)
+        if not self.finished:
+            await self._lease().release(self._waiting)
 
     async def __aenter__(self) -> Self:
         ENTERED.set((*ENTERED.get(), self._run))
@@ -343,26 +352,27 @@ class AsyncWork:
         if not self.is_held:
             return
         with suppress(Error):
-            if isinstance(error, InDoubt) and error.details.get("workflow_id") == self.id:
+            if any(isinstance(each, InDoubt) and each.details.get("workflow_id") == self.id for each in _leaves(error)):
                 await self._end("put on hold", "pause_work", {"reason": "in_doubt"})
             elif isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
-                await self.fail(describe(error))
+                await self.fail(error)
             else:
                 await self.release()
 
     async def _end(self, how: str, operation: str, arguments: dict[str, Any]) -> bytes:
-        return await self._lease("anything").end(self._waiting, how, operation, arguments)
+        return await self._lease().end(self._waiting, how, operation, arguments)
 
-    def _lease(self, name: str) -> Lease:
+    def _lease(self, name: str | None = None) -> Lease:
         lease = self._run.lease
         if lease is None:
-            message = f"{self.name!r} is complete, so {name!r} cannot run in it. Use a new name for new work."
+            barred = f"{name!r} cannot run in it" if name else "it only replays its results"
+            message = f"{self.name!r} is complete, so {barred}. Use a new name for new work."
             raise Finished(message, "WORKFLOW_ALREADY_COMPLETED")
         lease.require_unended()
         return lease
 
     def _write(self, operation: str, arguments: dict[str, Any], *, keyed: bool = True) -> Awaitable[bytes]:
-        return (self._run.lease or self._lease(operation)).write(self._waiting, operation, arguments, keyed=keyed)
+        return (self._run.lease or self._lease()).write(self._waiting, operation, arguments, keyed=keyed)
 
     async def _read(self, operation: str, arguments: dict[str, Any], *, large: bool = False) -> bytes:
         arguments["workflow_id"] = self.id
@@ -429,7 +439,22 @@ class AsyncWork:
 
 
 def describe(error: BaseException) -> str:
-    return storable("".join(traceback.format_exception_only(error)).strip())
+    return storable("".join(line for each in _leaves(error) for line in traceback.format_exception_only(each)).strip())
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    """A task group wraps what its tasks raised, and says nothing of it."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
+
+
+def _refuses_a_key(fn: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind("key")
+    except (TypeError, ValueError) as error:
+        return callable(fn) and isinstance(error, TypeError)
+    return False
 
 
 def storable(text: str) -> str:

@@ -97,6 +97,10 @@ class Sqlite(Store):
         super().__init__()
         if "://" in target or target == ":memory:":
             raise Error("The database must be the path of a SQLite file, or a postgresql:// URL.")
+        if re.match(r"[\w.-]+:\d+(/|$)", target):
+            raise Error(
+                f"{target} looks like an address. Start it with http:// or postgresql://, or with ./ for a file."
+            )
         # Resolved, so that every spelling of the path shares one folder of locks.
         self.path = Path(target).expanduser().resolve()
         self.description = str(self.path)

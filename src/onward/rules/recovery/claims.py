@@ -66,9 +66,10 @@ def require_no_hold(ledger: Ledger, workflow: Workflow) -> None:
     if hold.reason == "in_doubt" and workflow.doubts:
         remedy = how_to_resolve(workflow.id, workflow.doubts[0].name)
     until = f" until {stamp(hold.until)}" if hold.until else ""
+    why = " for ".join((spoken(hold.reason), *map(repr, hold.agent_ids)))
     raise Refusal(
         "WORKFLOW_HELD",
-        f"This work is on hold ({spoken(hold.reason)}){until}. To free it now, {remedy}",
+        f"This work is on hold ({why}){until}. To free it now, {remedy}",
         retry_after=max(1, (hold.until - ledger.now) // SECOND) if hold.until else None,
         reason=hold.reason,
         until=stamp_or_none(hold.until),

@@ -104,8 +104,10 @@ def resolve_effect(ledger: Ledger, request: ResolveEffect) -> WorkflowView:
         raise _no_doubt(request.name)
     if request.started_at not in (None, stamp(doubt.started_at)):
         raise _in_doubt(workflow, doubt.name, "It was tried again after you looked")
-    if not (caller.is_admin or caller.agent_id in (workflow.creator, workflow.agent, doubt.agent_id)):
-        raise Refusal("FORBIDDEN", "Only the work's creator or holder, the effect's agent or an admin may resolve it.")
+    latest_holder = workflow.claim and workflow.claim.agent_id
+    if not (caller.is_admin or caller.agent_id in (workflow.creator, latest_holder, doubt.agent_id)):
+        message = "Only the work's creator or latest holder, the effect's agent or an admin may resolve it."
+        raise Refusal("FORBIDDEN", message)
     if workflow.status in FINAL:
         message = f"Nothing changed: this work is {workflow.status}, and takes no more writes."
         raise Refusal("INVALID_STATE_TRANSITION", message, current_status=workflow.status)
