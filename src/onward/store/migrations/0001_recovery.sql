@@ -13,7 +13,15 @@ CREATE TABLE counters (
     PRIMARY KEY (scope_id, name, shard)
 ) WITHOUT ROWID;
 
-CREATE TABLE scopes (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE scopes (
+    id TEXT PRIMARY KEY,
+    parent_id TEXT,
+    title TEXT NOT NULL,
+    summary TEXT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX scopes_by_parent ON scopes (parent_id, id) WHERE parent_id IS NOT NULL;
+
 CREATE TABLE ancestry (
     ancestor_id TEXT NOT NULL,
     scope_id TEXT NOT NULL,
@@ -58,6 +66,7 @@ CREATE INDEX workflows_by_priority ON workflows (priority, created_at, id);
 CREATE INDEX workflows_by_creator ON workflows (creator, created_at, id);
 CREATE INDEX workflows_by_agent ON workflows (agent, created_at, id) WHERE agent IS NOT NULL;
 CREATE INDEX workflows_by_attention ON workflows (created_at, id) WHERE attention IS NOT NULL;
+CREATE INDEX workflows_by_reason ON workflows (attention, created_at, id) WHERE attention IS NOT NULL;
 CREATE INDEX workflows_by_link ON workflows (link) WHERE link IS NOT NULL;
 CREATE INDEX workflows_by_deadline ON workflows (held_remotely, due_second) WHERE due_second IS NOT NULL;
 CREATE INDEX workflows_by_update ON workflows (updated_second) WHERE updated_second IS NOT NULL;
@@ -88,6 +97,8 @@ CREATE TABLE queue (
 CREATE INDEX queue_in_order ON queue (tag, rank, since, workflow_id);
 CREATE INDEX queue_by_scope ON queue (scope_id, tag, rank, since, workflow_id);
 CREATE INDEX queue_to_take ON queue (tag, rank, since, workflow_id) WHERE takeable = 1;
+-- 50 is the default of ONWARD_MIN_SCORE_FOR_RESUME.
+CREATE INDEX queue_blocked ON queue (tag, rank, since, workflow_id) WHERE score < 50;
 
 -- No two claims can share a generation.
 CREATE TABLE fences (
@@ -129,3 +140,4 @@ CREATE TABLE artifacts (
     PRIMARY KEY (workflow_id, name, version)
 );
 CREATE INDEX artifacts_in_order ON artifacts (workflow_id, number);
+CREATE INDEX artifacts_by_file ON artifacts (storage_key) WHERE storage_key IS NOT NULL;

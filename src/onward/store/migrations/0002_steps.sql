@@ -28,4 +28,3 @@ CREATE TABLE notes (
 );
 
 CREATE TABLE files (sha256 TEXT PRIMARY KEY, content BLOB NOT NULL);
-CREATE INDEX artifacts_by_file ON artifacts (storage_key) WHERE storage_key IS NOT NULL;

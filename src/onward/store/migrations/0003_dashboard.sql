@@ -15,7 +15,3 @@ CREATE TABLE activity (
     value BIGINT NOT NULL,
     PRIMARY KEY (slot, scope_id, name, shard)
 ) WITHOUT ROWID;
-
-CREATE INDEX workflows_by_reason ON workflows (attention, created_at, id) WHERE attention IS NOT NULL;
--- 50 is the default of ONWARD_MIN_SCORE_FOR_RESUME.
-CREATE INDEX queue_blocked ON queue (tag, rank, since, workflow_id) WHERE score < 50;

@@ -1,9 +1,3 @@
--- Until now the only scope was the first default one.
-ALTER TABLE scopes ADD COLUMN parent_id TEXT;
-ALTER TABLE scopes ADD COLUMN title TEXT NOT NULL DEFAULT 'Default';
-ALTER TABLE scopes ADD COLUMN summary TEXT NOT NULL DEFAULT 'Work that names no other scope';
-CREATE INDEX scopes_by_parent ON scopes (parent_id, id) WHERE parent_id IS NOT NULL;
-
 CREATE TABLE scope_references (
     scope_id TEXT NOT NULL,
     place BIGINT NOT NULL,
