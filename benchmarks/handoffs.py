@@ -1,6 +1,7 @@
 """Closed-loop handoffs over the PowerContext protocol. The same client and requests go to either server."""
 
 import asyncio
+import sys
 import time
 from typing import Any
 
@@ -10,6 +11,7 @@ from benchmarks.figures import Rate
 from tests.support.handoffs import CONFIRMED, PATHS, boundary, claim, outcome
 
 MEASURED_SECONDS = 10
+ATTEMPTS = 10  # on a busy machine, some of PowerContext's requests time out on its SQLite lock
 
 
 def rate(who: str, url: str, key: str, *, agents: int) -> Rate:
@@ -19,10 +21,18 @@ def rate(who: str, url: str, key: str, *, agents: int) -> Rate:
 async def _measure(url: str, key: str, agents: int) -> float:
     import aiohttp
 
-    async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}, raise_for_status=True) as http:
+    async with aiohttp.ClientSession(url, headers={"Authorization": f"Bearer {key}"}) as http:
 
         async def post(path: str, **body: Any) -> Any:
-            return await (await http.post(path, json=body)).json()
+            for _ in range(ATTEMPTS):
+                async with http.post(path, json=body) as reply:
+                    if reply.ok:
+                        return await reply.json()
+                    failure = f"{url}{path} answered {reply.status}: {await reply.text()}"
+                if reply.status < 500:
+                    break
+                print(f"  Sending again: {failure}", file=sys.stderr)
+            raise RuntimeError(failure)
 
         async def hand_off(scope_id: str, number: int) -> None:
             work = boundary(state=[claim(f"Part {part} of module {number} is ported") for part in range(5)])
