@@ -15,20 +15,22 @@ from tests.input.twins import AGENTS, comparable
 
 # Ways into the states that chance alone would seldom reach. After a colon come arguments, as JSON.
 ATTESTED = '{"attested":["live_state","capability","authorization"],"revision":1}'
+HEAD = '{"family":"handoff","artifact_id":"handoff"}'
 OPENINGS = [
     "create_workflow create_checkpoint register_artifact verify_artifact",
-    "create_workflow fail_workflow create_claim",
+    "create_workflow fail_workflow create_claim resume_workflow",
     'create_workflow:{"max_recoveries":0} fail_workflow reopen_workflow',
     'create_workflow create_checkpoint:{"remaining_steps":[]} complete_workflow',
     "submit_work take_work",
     "open_run write_records",
-    "open_work record_step attach_file add_notes",
+    "open_work record_step attach_file get_file add_notes",
     "open_work begin_effect",
     'open_work begin_effect:{"name":"pay"} pause_work resolve_effect:{"name":"pay"}',
     'open_work record_step hand_off_work answer_handoff:{"status":"needs_clarification","message":"Why?"}',
     f'open_work hand_off_work:{{"to":null}} take_handoff:{ATTESTED}',
     "create_scope capture_content_source create_work_contract activate_handoff create_api_key",
-    "create_scope handoff_current_work commit_handoff list_artifact_revisions",
+    f"create_scope handoff_current_work commit_handoff list_artifact_revisions:{HEAD} get_artifact:{HEAD}",
+    f'create_scope handoff_current_work commit_handoff get_artifact_revision:{HEAD[:-1]},"revision":1}}',
     "create_scope handoff_current_work commit_handoff acknowledge_handoff",
 ]
 # These record the refusal itself: a rejected write, a failed check, or a late result.

@@ -202,6 +202,14 @@ def test_a_limit_is_what_the_page_says(sender, what):
     assert CASES[what](sender, limit + 1) == int(past)
 
 
+def test_notes_are_limited_by_their_size_too(sender):
+    plans = [{"notes": [{"kind": "plan", "steps": [f"{number:500}"] * 500}]} for number in range(134)]
+    work = sender.held()
+    statuses = [sender.ada.act(work, "notes", lease_token=work.token, **plan).status_code for plan in plans]
+    assert statuses == [200] * 133 + [422]
+    work.do("fail", reason="The successor must still be able to read them")
+
+
 def test_a_frame_past_the_limit_closes_only_its_link(sender):
     with sender.link(sender.ada.key) as link, pytest.raises(ConnectionClosed):
         link.send(bytes(4 * MIB + 1))
@@ -217,6 +225,7 @@ def test_small_values_by_the_million_are_refused_before_they_are_built(sender):
     assert sender.ada.post(f"{API}/collections/write", content=b'{"changes":%s}' % crowd).status_code == 413
     assert sender.source(b"[" * 5_000_000) == 413
     assert sender.result(b"[" * 5_000_000) == 422
+    assert sender.ada.post("/v1/scopes", json={f" - at `$[{'1' * 5000}]`": 0}).status_code == 422
 
 
 @pytest.mark.parametrize("padding", [0, 2 * MIB])

@@ -187,7 +187,7 @@ def _source(operation: Operation, name: Any) -> str:
 
 def _violation(operation: Operation, error: str) -> Refusal:
     message, _, path = error.rpartition(" - at `$") if " - at `$" in error else (error, "", "")
-    location: list[Any] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d+)\]", path)]
+    location: list[Any] = [name or int(index) for name, index in re.findall(r"\.(\w+)|\[(\d{1,9})\]", path)]
     kind = "wrong_type" if ", got `" in message else "invalid"
     if missing := re.match(r"Object missing required field `(\w+)`", message):
         location, message, kind = [*location, missing[1]], "This field is required", "missing"

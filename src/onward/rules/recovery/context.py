@@ -46,7 +46,7 @@ def context_of(ledger: Ledger, workflow: Workflow) -> Context | None:
 
     base = checkpoint or CheckpointDraft(objective=ledger.require(Description, workflow.id).objective)
     next_action, remaining, summary = base.next_action, base.remaining_steps, base.context_summary
-    decisions = list(base.decisions)
+    decisions, completed = list(base.decisions), set(base.completed_steps)
     known = {(decision.decision, decision.reason) for decision in decisions}
     for note in notes_of(ledger, workflow):
         said = note.view
@@ -57,7 +57,7 @@ def context_of(ledger: Ledger, workflow: Workflow) -> Context | None:
         elif said.kind == "next_action":
             next_action = said.text
         elif said.kind == "plan":
-            remaining = [step for step in said.steps if step not in base.completed_steps]
+            remaining = [step for step in said.steps if step not in completed]
         elif said.kind == "remark":
             summary = said.text
     # A program needs no next action written down: it runs again and skips what is recorded.

@@ -138,6 +138,7 @@ class Workflow(Row, kw_only=True):
     step_count: int = 0
     last_note: int = 0
     note_count: int = 0
+    note_bytes: int = 0
     last_artifact: int = 0
     failed_artifacts: int = 0
     expired_claims: int = 0

@@ -13,7 +13,7 @@ from onward.wire.base import stamp
 from onward.wire.views import NoteView
 from onward.wire.work import AddNotes, NoteBody, Noted
 
-MAX_NOTES = 10_000
+MAX_NOTES, MAX_NOTE_MIB = 10_000, 32  # all of them are read whenever the work changes hands
 
 
 def add_notes(ledger: Ledger, request: AddNotes) -> Noted:
@@ -29,10 +29,12 @@ def append_notes(ledger: Ledger, workflow: Workflow, notes: list[NoteBody]) -> N
     ledger.want((Note, (workflow.id, digest)) for digest in digests)
     for note, digest in zip(notes, digests, strict=True):
         if ledger.get(Note, workflow.id, digest) is None:
-            if workflow.note_count >= MAX_NOTES:
-                message = f"Nothing was saved: this work has {MAX_NOTES} notes. Record steps or attach a file instead."
-                raise Refusal("LIMIT_REACHED", message, limit=MAX_NOTES)
             workflow.note_count += 1
+            workflow.note_bytes += len(encode(note))
+            if workflow.note_count > MAX_NOTES or workflow.note_bytes > MAX_NOTE_MIB * 2**20:
+                most = f"{MAX_NOTES} notes, or {MAX_NOTE_MIB} MiB of them"
+                message = f"Nothing was saved: work may have {most}. Record steps or attach a file instead."
+                raise Refusal("LIMIT_REACHED", message, limit=MAX_NOTES)
             note_progress(workflow, ledger.now)
         elif note.kind in ("decision", "dead_end"):
             continue
