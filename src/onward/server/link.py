@@ -77,7 +77,7 @@ class Link:
             while (message := await receive())["type"] == "websocket.receive":
                 try:
                     requests = _decode(message.get("bytes") or b"")
-                except msgspec.DecodeError:
+                except (msgspec.DecodeError, RecursionError):
                     await self._send({"type": "websocket.close", "code": 1007, "reason": "Not a link frame"})
                     break
                 await self._start_all(requests, sending)
