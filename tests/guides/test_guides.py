@@ -13,6 +13,7 @@ import skills_ref
 from onward.operations.table import OPERATIONS
 from onward.wire.codes import CODES
 from tests.support.agents import ok, progress
+from tests.support.pages import blocks
 from tests.support.waiting import PATIENCE_SECONDS
 
 one_database = pytest.mark.only_on("sqlite")
@@ -22,10 +23,6 @@ def page(server, path):
     response = server.client().get(path)
     assert (response.status_code, response.headers["Content-Type"]) == (200, "text/markdown; charset=utf-8")
     return response.text
-
-
-def blocks(text, language="sh"):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
