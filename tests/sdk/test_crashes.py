@@ -103,7 +103,6 @@ def test_ctrl_c_releases_the_work_and_spends_nothing(place, spawn_agent, client)
 
 
 @pytest.mark.only_on("sqlite")
-@pytest.mark.parametrize("place", ["embedded"], indirect=True)
 def test_a_forked_child_does_not_keep_its_dead_parent_alive(place, spawn_agent, client):
     parent = spawn_agent(place, stop_at="between steps", fork=True, work={"lease_seconds": 3600})
     assert parent.reached() == "between steps"

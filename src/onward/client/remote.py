@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -29,6 +30,19 @@ RELINK_SECONDS = 0.3
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Answer]).decode
+_link_sockets: set[Any] = set()
+
+
+def _leave_to_parent() -> None:
+    """A forked child shares its parent's links, and would keep them open after the parent died."""
+    with open(os.devnull) as nothing:  # in place of each, because its number may yet be closed
+        for socket in _link_sockets:
+            if socket and socket.fileno() >= 0:
+                os.dup2(nothing.fileno(), socket.fileno(), inheritable=False)
+    _link_sockets.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 class Remote(Transport):
@@ -115,6 +129,7 @@ class Remote(Transport):
                     ping_timeout=6,
                     close_timeout=0.5,
                 ) as socket:
+                    _link_sockets.add(plain_socket := socket.transport.get_extra_info("socket"))
                     failures, self._linked = 0, True
                     self.channel.relinked()
                     self._first_attempt.set()
@@ -123,6 +138,7 @@ class Remote(Transport):
                         while True:
                             self._read(await socket.recv(decode=False))
                     finally:
+                        _link_sockets.discard(plain_socket)
                         writing.cancel()
                         self._unlink()
             except (OSError, ValueError, WebSocketException) as error:
