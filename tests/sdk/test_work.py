@@ -347,3 +347,24 @@ def test_a_remote_client_imports_nothing_of_the_service(served):
     modules = subprocess.check_output(command, text=True).split()
     assert "onward.client.remote" in modules
     assert not {"onward.rules", "onward.store", "onward.operations", "onward.server"} & set(modules)
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_embedded_client_says_how_to_free_work_that_was_held_through_a_stopped_server(spawn_server, database):
+    server = spawn_server(min_lease_seconds=1)
+    server.agent("ada").post("/api/v1/work/open", json={"name": "job", "lease_seconds": 2}).raise_for_status()
+    server.kill()
+    with onward.connect(database) as client:
+        with pytest.raises(onward.Busy, match="onward serve"):
+            client.work("job", wait=2)
+        assert client.work("job", take_over=True).is_held
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_word_that_is_not_one_of_the_choices_is_refused_with_the_choices(client):
+    with pytest.raises(onward.Error, match="critical, high, low, normal"):
+        client.work("job", priority="urgent")
+    with pytest.raises(onward.Error, match="dead_letter"):
+        client.call("list_workflows", status="running")
+    with pytest.raises(onward.Error, match="timed_out"):
+        client.work("job").complete(checks={"tests": "ok"})

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw
+from msgspec.inspect import CollectionType, LiteralType, Metadata, StructType, Type, UnionType, type_info
 
 from onward.errors import Refusal
 from onward.operations.measuring import has_more_values, is_deeper, outline
@@ -191,8 +192,25 @@ def _violation(operation: Operation, error: str) -> Refusal:
     kind = "wrong_type" if ", got `" in message else "invalid"
     if missing := re.match(r"Object missing required field `(\w+)`", message):
         location, message, kind = [*location, missing[1]], "This field is required", "missing"
+    if message.startswith("Invalid enum") and (choices := _choices(type_info(operation.input), location)):
+        message = f"Expected one of: {', '.join(choices)}"
     message = PLAINER.get(message, message)
     return invalid([_source(operation, location[0] if location else None), *location], message[:200], kind)
+
+
+def _choices(kind: Type, location: list[Any]) -> list[str]:
+    match kind, location:
+        case LiteralType(values), []:
+            return list(map(str, values))
+        case Metadata(inner), _:
+            return _choices(inner, location)
+        case UnionType(types), _:
+            return [choice for each in types for choice in _choices(each, location)]
+        case CollectionType(item), [_, *rest]:
+            return _choices(item, rest)
+        case StructType(fields=fields), [name, *rest]:
+            return [choice for each in fields if each.encode_name == name for choice in _choices(each.type, rest)]
+    return []
 
 
 Bounds = Callable[[Settings], tuple[int, int, int]]

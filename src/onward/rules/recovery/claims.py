@@ -46,9 +46,12 @@ def create_claim(ledger: Ledger, request: CreateClaim) -> ClaimGrant:
 
 def require_unclaimed(ledger: Ledger, workflow: Workflow) -> None:
     if lease := workflow.lease:
+        how = "and its lease is live. Wait, or take other work"
+        if workflow.lease_deadline <= ledger.now:  # seen by an embedded client
+            how = "through a server, and only a server can tell that it is gone. Run `onward serve`, or take it over"
         raise Refusal(
             "CLAIM_ALREADY_HELD",
-            f"{lease.agent_id!r} holds this work and its lease is live. Wait, or take other work.",
+            f"{lease.agent_id!r} holds this work {how}.",
             retry_after=max(1, (lease.expires_at - ledger.now) // SECOND),
             held_by_agent_id=lease.agent_id,
             expires_at=stamp(lease.expires_at),
@@ -63,6 +66,8 @@ def require_no_hold(ledger: Ledger, workflow: Workflow) -> None:
     remedy = f"run: onward wake {workflow.id}"
     if hold.reason == "reserved" and not hold.agent_ids:
         remedy = f"run: onward handoff accept {workflow.id}"
+    if hold.reason == "review":
+        remedy = f"first check for effects that its backup lacks, since they would run again. Then {remedy}"
     if hold.reason == "in_doubt" and workflow.doubts:
         remedy = how_to_resolve(workflow.id, workflow.doubts[0].name)
     until = f" until {stamp(hold.until)}" if hold.until else ""
