@@ -12,9 +12,10 @@ from onward.client.channel import Channel, Transport
 from onward.client.handoffs import AsyncHandoff, Texts
 from onward.client.lease import Lease, Moment
 from onward.client.records import AsyncCollections
+from onward.client.steps import Run
 from onward.client.values import require_known
 from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting, polls
-from onward.client.work import AsyncWork, Run
+from onward.client.work import AsyncWork
 from onward.errors import Busy, Error, LeaseLost
 from onward.wire.offers import HandoffView
 from onward.wire.recovery import FailurePolicy, Priority

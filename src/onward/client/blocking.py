@@ -9,8 +9,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 from onward.client.asynchronous import AsyncClient, OpenOptions, WorkOptions, open_client
 from onward.client.handoffs import Acceptance, AsyncHandoff, Terms
 from onward.client.records import AsyncCollections, Changes
+from onward.client.steps import Exceptions
 from onward.client.waiting import BLOCKING, finish, iterate
-from onward.client.work import ENTERED, AsyncWork, Exceptions
+from onward.client.work import ENTERED, AsyncWork
 from onward.wire.offers import HandoffView
 from onward.wire.work import SETTLE_SECONDS
 

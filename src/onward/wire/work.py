@@ -76,7 +76,7 @@ class TakenWork(Struct):
 
 class RenewWork(WithLease, kw_only=True):
     lease_seconds: int | UnsetType = UNSET
-    check_only: bool = False  # for a helper of the holder, which must not tie the lease to its own link
+    check_only: bool = False  # for a process that joined the holder, which must not tie the lease to its own link
     link_epoch: Annotated[int, Meta(ge=0, le=2**31)] | None = None  # rises whenever the holder's link changes
 
 
