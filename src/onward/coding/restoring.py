@@ -18,7 +18,7 @@ def restore(root: Path, content: bytes) -> str:
     """Return what was done, for a person or a model."""
     try:
         snapshot = msgpack.decode(content, type=Snapshot)
-    except DecodeError as error:
+    except (DecodeError, RecursionError) as error:
         raise _refused(f"this is no save that this version of Onward can read ({error}). Upgrade it.") from None
     head, patch, here = snapshot.head, snapshot.patch, commit_of(root)
     if head and not commit_of(root, head):

@@ -18,7 +18,7 @@ def outline(json: bytes) -> bytes:
 
 
 def is_deeper(json: bytes, limit: int) -> bool:
-    if _containers(json) <= limit:
+    if len(json) <= limit or _containers(json) <= limit:
         return False
     moves = memoryview(outline(json).translate(_UP_AND_DOWN, _NOT_BRACKETS)).cast("b")
     return max(accumulate(moves), default=0) > limit

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Raw
 from msgspec.inspect import CollectionType, LiteralType, Metadata, StructType, Type, UnionType, type_info
+from msgspec.structs import asdict
 
 from onward.errors import Refusal
 from onward.operations.measuring import has_more_values, is_deeper, outline
@@ -68,8 +69,7 @@ def parse(operation: Operation, settings: Settings, body: bytes, parameters: dic
     for name, value in (parameters or {}).items():
         _check(value, [_source(operation, name), name])
         fields[name] = value
-    may_hold_secret = parameters or b"nrb_" in body or b"lease_" in body or b"\\u" in body
-    if may_hold_secret and operation.permission != "read" and operation.input is not CreateCheckpoint:
+    if operation.input is not CreateCheckpoint and operation.permission != "read":
         _hide_secrets(operation, fields)
     try:
         request = msgspec.convert(fields, operation.input, strict=protocol.strict and operation.takes_body)
@@ -115,8 +115,8 @@ def _opaque_fields(operation: Operation, opaque: str, body: bytes, limit: int) -
     if len(body) - len(large) > limit:
         raise too_large(limit, len(body) - len(large))
     fields: dict[str, Any] = {}
-    for name in parts.__struct_fields__:
-        if not (raw := getattr(parts, name)):
+    for name, raw in asdict(parts).items():
+        if not raw:
             continue
         if name != opaque:
             value = fields[name] = _decode(raw)
@@ -150,7 +150,9 @@ def _check_result(result: bytes) -> None:
 def _hide_secrets(operation: Operation, fields: dict[str, Any]) -> None:
     """Agents paste keys and tokens into what they write, and every other agent would read them there."""
     for name, value in fields.items():
-        if name not in VERBATIM and (masked := _masked(value)) != value:
+        if name in VERBATIM or (type(value) is str and "_" not in value):  # most fields, on the hot paths
+            continue
+        if (masked := _masked(value)) != value:
             if name in NAMING:
                 message = "This holds an API key or a lease token, which every reader would see"
                 raise invalid([_source(operation, name), name], message, "secret")
