@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests start hundreds of processes, and each would compile Onward again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-agents simulate faults lint bench constraints
+.PHONY: demo test test-agents simulate faults bad-input lint bench constraints
 
 demo: .venv/installed
 	$(BIN)/onward demo
@@ -28,6 +28,10 @@ simulate: .venv/installed-dev
 # Kills, outages and overload at full length. The full disk needs root, and the wrong clocks libfaketime.
 faults: .venv/installed-dev
 	ONWARD_TEST_LONG=1 $(BIN)/pytest tests/faults --capture=no --verbose $(ARGS)
+
+# Generated requests, calls, command lines and backups at full length.
+bad-input: .venv/installed-dev
+	ONWARD_TEST_REQUESTS=5000 ONWARD_TEST_SEEDS=4 ONWARD_TEST_EXAMPLES=25 $(BIN)/pytest tests/input --capture=no $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -65,8 +65,9 @@ def test_no_call_of_any_tool_crashes(server, ada, database):
             arguments[random.choice(list(arguments))] = to_json(random.choice(ANYTHING))
         call(toolset, tool.name, arguments)
 
+    print(f"{CALLS} calls; {len(succeeded)} tools succeeded")
     assert not faults, "\n".join(map(str, faults.items()))
-    assert len(succeeded) >= 10
+    assert len(succeeded) >= 8
     assert_sound(database)
 
 

@@ -21,7 +21,9 @@ from tests.support.care import assert_sound
 from tests.support.handoffs import Desk, new_scope
 from tests.support.waiting import PATIENCE_SECONDS
 
-EXAMPLES = int(os.environ.get("ONWARD_TEST_EXAMPLES", 2))
+EXAMPLES = int(os.environ.get("ONWARD_TEST_EXAMPLES", 3))
+# Preparing an operation costs far more than its requests, so the quick run takes only some.
+CHOSEN = list(OPERATIONS.values())[:: 1 if "ONWARD_TEST_EXAMPLES" in os.environ else 4]
 CHECKS = [status_code_conformance, content_type_conformance, response_schema_conformance]
 NOT_SET_UP = ("STORAGE_BACKEND_DISABLED", "handoff_generation_unavailable")
 
@@ -45,7 +47,7 @@ def test_every_answer_is_one_that_the_document_describes(server, database):
     Desk(agent, scope_id).commit()
     with requests.Session() as session:
         session.trust_env = False
-        for operation in OPERATIONS.values():
+        for operation in CHOSEN:
             real = {"scope_id": scope_id, "family": "handoff", "version": 1}
             if "workflow_id" in operation.path_fields:
                 real["workflow_id"] = agent.start(initial_checkpoint=progress())["id"]
