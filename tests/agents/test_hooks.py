@@ -29,8 +29,8 @@ def test_edits_outlive_a_usage_limit_and_reach_another_agent_in_another_clone(ta
     todos = [{"content": "Edit app.py", "status": "completed"}, {"content": "Write tests", "status": "pending"}]
     claude("PostToolUse", tool_input={"todos": todos})
     first.write({"last.py": "written just before the limit"})
-    claude("StopFailure", error="rate_limit")
-    claude("SessionEnd")
+    claude.transcript.write_text('{"type":"assistant","error":"rate_limit","isApiErrorMessage":true}\n')
+    claude("SessionEnd")  # the host did not wait for its own StopFailure hook
 
     [work] = works()
     assert (work.status, work.hold.reason, work.hold.until, work.recoveries_spent) == ("recoverable", "paused", None, 0)

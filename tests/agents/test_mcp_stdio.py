@@ -79,6 +79,7 @@ def test_hooks_and_tools_share_one_lease_and_a_handoff_checks_the_checkout(
     acceptance = {"name": "refunds", "revision": 1, "decision": "accept", "attest": ["capability", "authorization"]}
     assert "Drift" in codex_tools.refused("acknowledge", **acceptance)
     codex_tools("restore_changes", work="refunds")
+    codex("PostToolUse")
     codex_tools("acknowledge", **acceptance)
     assert (second.files(), second.head) == (first.files(), first.head)
     codex.edits({"test_refunds.py": "new"})
@@ -121,7 +122,6 @@ def test_a_limit_with_no_hook_pauses_the_work_and_an_ending_host_saves_its_last_
         codex.transcript.write_text('{"payload":{"error":{"codex_error_info":"usage_limit_exceeded"}}}\n')
         assert "usage limit" in eventually(hold)["note"]
 
-        codex.transcript.write_text("{}\n")
         codex("UserPromptSubmit", prompt="Go on")
         assert hold() is None
         tools("record_progress", note="Back again")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from onward.coding.checkout import repository_tag
 from tests.support.processes import ONWARD
 from tests.support.scripted_model import RATE_LIMIT, SILENCE, ScriptedModel, Use
 from tests.support.waiting import PATIENCE_SECONDS, eventually
@@ -57,7 +58,7 @@ class Cli:
         return Use("Bash", {"command": command}) if self.host == "claude" else Use("exec_command", {"cmd": command})
 
     @contextmanager
-    def running(self, prompt, *script, where=("--user",)):
+    def running(self, prompt, *script, where=("--user",), under=()):
         with ScriptedModel(*script) as model:
             (self.home / ".codex").mkdir(parents=True)
             (self.home / ".codex/config.toml").write_text(CODEX_OFFLINE.format(root=self.checkout.root, url=model.url))
@@ -67,7 +68,9 @@ class Cli:
                 "claude": ["claude", "-p", prompt, "--allowedTools", "Bash,mcp__onward"],
                 "codex": ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "workspace-write", prompt],
             }[self.host]
-            with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **place) as process:
+            with subprocess.Popen(
+                [*under, *command], stdin=subprocess.DEVNULL, start_new_session=True, **place
+            ) as process:
                 try:
                     yield model, process
                 finally:
@@ -153,3 +156,24 @@ def test_a_project_install_saves_the_work_of_a_model_that_never_calls_a_tool(
 
     assert "Add refunds" in model.heard(0) and second.read("app.py") == "edited\n"
     assert works()[0].hold.note == "Its conversation ended."
+
+
+@pytest.mark.settings(clock=None)
+def test_a_worker_resumes_unattended_after_a_limit_if_that_was_chosen(
+    server, database, works, first, second, user_home
+):
+    store = {"ONWARD_DATABASE": database}
+    claude, codex = Cli("claude", first, user_home, store), Cli("codex", second, user_home, store)
+    script = [claude.shell("echo edited > app.py"), RATE_LIMIT]
+    with claude.running("Add refunds", *script, where=("--resume-after", "300")) as (_, process):
+        process.wait(PATIENCE_SECONDS)
+    [work] = works()
+    assert work.hold.until
+    server.call("wake_work", workflow_id=work.id)  # as the time would
+
+    worker = [*ONWARD, "worker", "--tag", repository_tag(second.root), "--"]
+    with codex.running("Carry on", codex.tool("restore_changes"), "Done.", under=worker) as (model, _):
+        eventually(lambda: works()[0].status == "completed")
+
+    assert "this conversation holds the work" in model.heard(0) and second.read("app.py") == "edited\n"
+    assert len(works()) == 1

@@ -7,7 +7,7 @@ import click
 
 from onward.cli.connection import connected, target_options
 from onward.cli.output import echo_json, json_option, one_line, printable
-from onward.coding.hosts import HOSTS
+from onward.coding.hosts import HOSTS, agent_of
 from onward.errors import Error
 from onward.git import root_of
 
@@ -33,7 +33,6 @@ def mcp(tools: str, host: str | None, resume_after: int | None) -> None:
     """
     import asyncio
 
-    from onward.coding.hooks import agent_of
     from onward.mcp.process import ConversationHolder, ProcessHolder
     from onward.mcp.transports import serve_stdio
 
@@ -41,7 +40,7 @@ def mcp(tools: str, host: str | None, resume_after: int | None) -> None:
     if host and root:
         holder: ProcessHolder = ConversationHolder(agent_of(host), root, host, resume_after)
     else:
-        holder = ProcessHolder(host and agent_of(host), root)
+        holder = ProcessHolder(agent_of(host), root)
     asyncio.run(serve_stdio(holder, tools))
 
 

@@ -19,9 +19,9 @@ class Api(Protocol):
     async def call(self, operation: str, returns: Any = Any, /, **arguments: Any) -> Any: ...
 
 
-async def unfinished(api: Api, **filters: Any) -> list[WorkflowView]:
+async def unfinished(api: Api, statuses: Iterable[str] = OPEN_STATUSES, **filters: Any) -> list[WorkflowView]:
     """Work that waits comes before work that is held, and then the most recently touched."""
-    asked = (api.call("list_workflows", Page[WorkflowView], status=status, **filters) for status in OPEN_STATUSES)
+    asked = (api.call("list_workflows", Page[WorkflowView], status=status, **filters) for status in statuses)
     pages: list[Page[WorkflowView]] = await asyncio.gather(*asked)
     found = {workflow.id: workflow for page in pages for workflow in page.items}.values()
     return sorted(found, key=lambda workflow: (workflow.status == "recoverable", workflow.updated_at), reverse=True)

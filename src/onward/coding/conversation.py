@@ -18,15 +18,17 @@ from onward.coding.briefing import SAVE_PREFIX, Api, is_paused, reopen, saves_of
 from onward.coding.checkout import commit_of, repository_tag
 from onward.coding.snapshot import Snapshot, capture
 from onward.coding.state import Holding
+from onward.coding.transcript import Transcript
 from onward.errors import Busy, Error, LeaseLost
+from onward.git import GitError
 from onward.settings import Settings
 from onward.wire.views import WorkflowView
 from onward.wire.work import HeldWork
 
 LONG_LEASE_SECONDS = 3600
 SAVED_BYTES_A_SECOND = 50_000  # within a turn, a large save waits this long for the next
+UNSAVED = "unsaved"
 AT_REST = "Its conversation ended with changes uncommitted, on commit "
-LIMIT_IN_TRANSCRIPT = re.compile(rb'"codex_error_info":("usage_limit_exceeded"|\{[^}]*"http_status_code":429)')
 
 
 def long_lease(settings: Settings) -> int:
@@ -100,21 +102,29 @@ class Conversation:
         self.store()
         if isinstance(base := workflow.metadata.get("base_commit"), str):
             state.since = commit_of(self.root, base) or state.since
-        # Until something changes here, a predecessor's save stays the latest.
-        state.seen = digest(self.snapshot()) if await saves_of(self.api, workflow.id) else ""
+        state.seen = UNSAVED
+        if await saves_of(self.api, workflow.id):
+            self.overlook_changes()  # until something changes here, a predecessor's save stays the latest
 
     async def join_lent(self) -> None:
         """Under `onward run` or `onward worker`, the conversation's work is the one that they hold for it."""
         workflow_id, token = os.environ.get("ONWARD_WORK_ID"), os.environ.get("ONWARD_LEASE_TOKEN")
-        if workflow_id and token and not (self.state.holding and self.state.holding.token):
+        if workflow_id and token and self.state.joined != (mark := sha256(token.encode()).hexdigest()):
             with suppress(LeaseLost):
                 await self.api.call("renew_work", workflow_id=workflow_id, lease_token=token, check_only=True)
                 await self.adopt(
                     await self.api.call("get_workflow", WorkflowView, workflow_id=workflow_id), token, lent=True
                 )
+            self.state.joined = mark
 
     def let_go(self) -> None:
-        self.state.holding, self.state.keeper, self.state.seen = None, 0, digest(self.snapshot())
+        self.state.holding, self.state.keeper = None, 0
+        self.overlook_changes()
+
+    def overlook_changes(self) -> None:
+        """The checkout as it is now needs no saving, and opens no work."""
+        with suppress(GitError):
+            self.state.seen = digest(self.snapshot())
 
     def snapshot(self) -> Snapshot:
         return capture(self.root, self.state.since)
@@ -128,6 +138,7 @@ class Conversation:
         state, snapshot = self.state, self.snapshot()
         if (found := digest(snapshot)) == state.seen and not anyway:
             return snapshot
+        state.seen = UNSAVED
         if not await self.hold() and opening and not snapshot.is_empty:
             await self._open_automatically()
         if state.holding:
@@ -188,14 +199,17 @@ class Conversation:
         self.state.holding.token, self.state.keeper = None, 0
 
     async def pause_at_limit(self) -> None:
-        await self.save(opening=True)
-        if await self.hold():
-            await self.pause("Its agent reached a usage limit.", self.resume_after and self.resume_after * 60)
+        try:
+            await self.save(opening=True)
+        finally:
+            if await self.hold():
+                await self.pause("Its agent reached a usage limit.", self.resume_after and self.resume_after * 60)
+        self.state.transcript = Transcript.from_now_on(self.state.transcript.path)
 
     async def leave(self) -> None:
         """The conversation is over, for now."""
         state = self.state
-        if state.holding and state.holding.token and has_reached_limit(state):
+        if state.transcript.shows_limit():
             return await self.pause_at_limit()
         snapshot = await self.save(opening=state.in_turn)
         if not (state.holding and state.holding.token) or state.holding.lent or not await self.hold():
@@ -212,12 +226,3 @@ class Conversation:
 
 def digest(snapshot: Snapshot) -> str:
     return sha256(snapshot.encoded()).hexdigest()
-
-
-def has_reached_limit(state: states.State) -> bool:
-    """Codex runs no hook at a limit. The last line of its transcript is the only sign."""
-    if not (state.in_turn and os.path.isfile(state.transcript)):
-        return False
-    with open(state.transcript, "rb") as file:
-        file.seek(max(0, os.path.getsize(state.transcript) - 8192))
-        return bool(LIMIT_IN_TRANSCRIPT.search(file.read().rstrip().rpartition(b"\n")[2]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ from typing import Any, Literal, NamedTuple
 
 from onward.client import connect
 from onward.coding import installing
-from onward.coding.hooks import agent_of, trouble_file
+from onward.coding.checkout import repository_tag
+from onward.coding.hooks import trouble_file
 from onward.coding.hosts import HOSTS, files_of
 from onward.errors import Error
 from onward.git import git, root_of
@@ -21,6 +23,7 @@ from onward.settings import Settings
 from onward.wire.admin import Identity
 
 PATIENCE_SECONDS = 30
+OLDEST_GIT = (2, 30)
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "doctor", "version": "1"}}
 
 
@@ -36,8 +39,10 @@ def examine(folder: Path) -> Iterator[Finding]:
     root = root_of(folder)
     try:
         version = git(folder, "--version").decode().strip()
-        if root:
-            yield Finding("ok", "git", f"{version}, in {root}")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+            yield Finding("fault", "git", f"This is {version}.", "Install git {}.{} or later.".format(*OLDEST_GIT))
+        elif root:
+            yield Finding("ok", "git", f"{version}, in {root}, whose work is tagged {repository_tag(root)}")
         else:
             yield Finding("warning", "git", "This is no git checkout, so hooks do nothing here.", "Run `git init`.")
     except Error as error:
@@ -61,7 +66,7 @@ def _store() -> Finding:
     url = os.environ.get("ONWARD_URL", "").strip()
     try:
         place = url or Settings.from_environment().target
-        with connect(agent=agent_of("doctor"), link=False, timeout=5) as client:
+        with connect(link=False, timeout=5) as client:
             me: Identity = client.call("who_am_i", Identity)
     except (Error, OSError) as error:
         remedy = "Check ONWARD_URL, and run `onward serve` there." if url else "Check ONWARD_DATABASE and ONWARD_HOME."

@@ -14,9 +14,11 @@ from msgspec import Struct, convert
 from onward.coding import state as states
 from onward.coding.briefing import brief_of, entry, is_handed_off, unfinished, untrusted
 from onward.coding.checkout import repository_tag
-from onward.coding.conversation import Conversation, digest
-from onward.coding.hosts import HOSTS
+from onward.coding.conversation import UNSAVED, Conversation
+from onward.coding.hosts import HOSTS, agent_of
 from onward.coding.sensitive import without_secrets
+from onward.coding.snapshot import glance
+from onward.coding.transcript import Transcript
 from onward.errors import Error
 from onward.git import root_of
 from onward.wire.views import WorkflowView
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from onward.client import AsyncClient
 
 BUDGET = 9_900  # both hosts cut what is over 10,000 characters
+CONNECT_SECONDS = 2
 QUIET_SECONDS = 30  # after a failure, tool calls go by without another try
 LIMITS = ("rate_limit", "billing_error")
 TAKES_CONTEXT = ("SessionStart", "UserPromptSubmit", "PostToolUse")
@@ -53,20 +56,26 @@ class Event(Struct):
 class Connection:
     """Connects at the first call."""
 
-    def __init__(self, agent: str) -> None:
-        self._agent = agent
+    def __init__(self, agent: str | None, patience: float) -> None:
+        self._agent, self._patience = agent, patience
         self._opening: asyncio.Future[AsyncClient] | None = None
 
     async def call(self, operation: str, returns: Any = Any, /, **arguments: Any) -> Any:
+        self._opening = self._opening or asyncio.ensure_future(self._open())
+        return await (await self._opening).call(operation, returns, **arguments)
+
+    async def _open(self) -> "AsyncClient":
         from onward.client import connect_async
 
-        if self._opening is None:
-            self._opening = asyncio.ensure_future(connect_async(agent=self._agent, link=False, timeout=1))
-        return await (await self._opening).call(operation, returns, **arguments)
+        try:
+            return await asyncio.wait_for(connect_async(agent=self._agent, link=False, timeout=1), self._patience)
+        except TimeoutError:
+            raise Error(f"It had no answer within {self._patience} s.") from None
 
     async def close(self) -> None:
         if self._opening:
             await (await self._opening).close()
+            trouble_file().unlink(missing_ok=True)
 
 
 def run(host: str, text: bytes, resume_after: int | None, seconds: float | None) -> None:
@@ -81,7 +90,8 @@ def run(host: str, text: bytes, resume_after: int | None, seconds: float | None)
         watchdog = threading.Timer(seconds, _give_up, (name, f"It had no answer within {seconds} s."))
         watchdog.daemon = True
         watchdog.start()
-        asyncio.run(_handle(host, event, root, resume_after))
+        connection = Connection(agent_of(host), patience=max(CONNECT_SECONDS, seconds // 4))
+        asyncio.run(_handle(host, event, root, resume_after, connection))
         watchdog.cancel()
     except Exception as error:
         _report(name, error.message if isinstance(error, Error) else repr(error))
@@ -104,17 +114,17 @@ def _give_up(event: str, problem: str) -> None:
     os._exit(0)
 
 
-async def _handle(host: str, event: Event, root: Path, resume_after: int | None) -> None:
+async def _handle(host: str, event: Event, root: Path, resume_after: int | None, connection: Connection) -> None:
     name, key = event.hook_event_name, states.key_of(host, event.session_id)
     states.point_to(host, key)
     with suppress(FileNotFoundError):
         if name == "PostToolUse" and time.time() - trouble_file().stat().st_mtime < QUIET_SECONDS:
             return
-    connection = Connection(agent_of(host))
     with states.lock(key):
         conversation = Conversation(connection, key, root, resume_after)
         state = conversation.state
-        state.transcript = event.transcript_path or ""
+        if name not in ("StopFailure", "Interrupt", "SessionEnd"):  # the model is answering, so any limit is past
+            state.transcript = Transcript.from_now_on(event.transcript_path or "")
         try:
             context = await HANDLERS[name](conversation, event) or ""
             if name in TAKES_CONTEXT and (context := "\n".join(filter(None, (state.news, context)))):
@@ -123,19 +133,13 @@ async def _handle(host: str, event: Event, root: Path, resume_after: int | None)
         finally:
             conversation.store()
     await connection.close()
-    if connection._opening:
-        trouble_file().unlink(missing_ok=True)
-
-
-def agent_of(host: str) -> str:
-    return os.environ.get("ONWARD_AGENT") or host
 
 
 async def _start(conversation: Conversation, event: Event) -> str | None:
     api, state = conversation.api, conversation.state
     states.forget_old()
-    if state.holding is None:
-        state.seen = state.seen or digest(conversation.snapshot())
+    if not state.seen:
+        conversation.overlook_changes()
     await conversation.join_lent()
     if await conversation.hold() and state.holding:
         return YOURS + await brief_of(api, state.holding.workflow_id, BUDGET - 500, saved_as=conversation.save_name)
@@ -156,8 +160,8 @@ def _way_in(workflow: WorkflowView) -> str:
 async def _prompt(conversation: Conversation, event: Event) -> None:
     state = conversation.state
     state.in_turn, state.prompt = True, _storable(event.prompt, 3900)
-    if state.holding is None:
-        state.seen = digest(conversation.snapshot())  # what the user changed between turns opens no work
+    if state.holding is None and state.seen != UNSAVED:
+        conversation.overlook_changes()  # the user made these, between turns
     elif state.prompt:
         await conversation.note("remark", text=f"The user asked: {state.prompt}")
 
@@ -165,8 +169,9 @@ async def _prompt(conversation: Conversation, event: Event) -> None:
 async def _tool_used(conversation: Conversation, event: Event) -> None:
     state = conversation.state
     state.in_turn = True
-    if time.time() >= state.save_after:
+    if time.time() >= state.save_after and (now := glance(conversation.root)) != state.glance:
         await conversation.save(opening=True)
+        state.glance = now
     if steps := _plan_in(event.tool_input):
         await conversation.note("plan", steps=steps)
     elif not state.is_kept:

@@ -30,6 +30,11 @@ HOSTS = {
 }
 
 
+def agent_of(host: str | None) -> str | None:
+    """Who acts where there is no key. Under `onward run` it must be whoever holds the lease: the SDK's default."""
+    return None if os.environ.get("ONWARD_AGENT") or os.environ.get("ONWARD_LEASE_TOKEN") else host
+
+
 def files_of(host: str, project: Path | None) -> Files:
     """The project's files, or the user's."""
     top, skill = project or Path.home(), Path("skills", "onward", "SKILL.md")

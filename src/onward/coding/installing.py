@@ -18,6 +18,7 @@ from onward.errors import Error
 
 SKILL = Path(__file__).parent / "onward" / "SKILL.md"
 SKILL_MARK = "  installed-by: onward\n"
+GRACE = "mcp_optional_startup_grace_ms = 10000  # for the onward server\n"
 # Codex gives an MCP server only the variables that are named. Their values are written nowhere.
 VARIABLES = """
     ONWARD_URL ONWARD_API_KEY ONWARD_DATABASE ONWARD_POSTGRES_SCHEMA ONWARD_HOME XDG_DATA_HOME ONWARD_AGENT
@@ -41,8 +42,11 @@ def changes(host: str, project: Path | None, command: list[str] | None, options:
         server = {"command": command[0], "args": [*command[1:], "mcp", "--host", host, *options]}
     # With `exec` the hook's parent is the host itself, as the MCP server's is.
     hook = f"exec {shlex.join([*command, 'hook', '--host', host, *options])}" if command else None
+    servers = _edited(files.servers, partial(_set_server, host, server))
+    if host == "codex":
+        servers = servers._replace(after=_with_grace(servers.after, wanted=command is not None))
     planned = [
-        _edited(files.servers, partial(_set_server, host, server)),
+        servers,
         _edited(files.hooks, partial(_set_hooks, host, hook)),
         _skill(files.skill, wanted=command is not None),
     ]
@@ -129,6 +133,12 @@ def _set_server(host: str, server: dict[str, Any] | None, document: Any) -> None
             document[key] = {"onward": server}
         else:
             present.update({name: value for name, value in server.items() if present.get(name) != value})
+
+
+def _with_grace(text: str, *, wanted: bool) -> str:
+    """Without this, Codex's first request goes out before our server has started, and the model has no tools."""
+    text = text.replace(GRACE, "")
+    return GRACE + text if wanted and GRACE.split()[0] not in text else text
 
 
 def _set_hooks(host: str, command: str | None, document: Any) -> None:

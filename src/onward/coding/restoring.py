@@ -24,8 +24,8 @@ def restore(root: Path, content: bytes) -> str:
     if head and not commit_of(root, head):
         _unpack(root, snapshot)
     has_commits = head is None or (here is not None and _is_ancestor(root, head, here))
-    in_the_way = _local_changes(root, patch)
-    fits = has_commits and not in_the_way and _succeeds(root, *APPLY, "--check", "--allow-empty", stdin=patch)
+    in_the_way = _local_changes(root, patch) if patch else []
+    fits = has_commits and not in_the_way and _succeeds(root, *APPLY, "--check", stdin=patch)
     if has_commits and (not patch or (not fits and _succeeds(root, *APPLY, "--check", "--reverse", stdin=patch))):
         return f"Already here: {snapshot.summary}"
     if in_the_way:
@@ -35,7 +35,8 @@ def restore(root: Path, content: bytes) -> str:
     if head and head != here and not fits:
         moved = f" This checkout is now on {_move(root, head, here, snapshot.branch)}."
     try:
-        git(root, *APPLY, "--allow-empty", stdin=patch)
+        if patch:
+            git(root, *APPLY, stdin=patch)
     except GitError as error:
         raise Error(f"The changes were not restored.{moved} {error}", "NOT_RESTORED") from None
     return f"Restored {snapshot.summary}{moved}"
@@ -53,11 +54,11 @@ def _unpack(root: Path, snapshot: Snapshot) -> None:
 
 def _local_changes(root: Path, patch: bytes) -> list[str]:
     """Those of the patch's paths that are changed here, or that exist without git knowing: ignored files too."""
-    counted = git(root, *APPLY, "--numstat", "-z", "--allow-empty", stdin=patch).split(b"\0")[:-1]
+    counted = git(root, *APPLY, "--numstat", "-z", stdin=patch).split(b"\0")[:-1]
     paths = {os.fsdecode(entry.split(b"\t", 2)[2]) for entry in counted}
     if outside := [path for path in paths if Path(path).is_absolute() or {"..", ".git"} & {*Path(path).parts}]:
         raise _refused(f"it names {outside[0]!r}, which is outside the working tree. Do not trust this save.")
-    unknown = git(root, "ls-files", "-z", "--others", "--", *paths).split(b"\0")[:-1] if paths else []
+    unknown = git(root, "ls-files", "-z", "--others", "--", *paths).split(b"\0")[:-1]
     return sorted(paths.intersection(changed_paths(root)).union(map(os.fsdecode, unknown)))
 
 

@@ -6,6 +6,7 @@ Git works on an index and an object folder of its own here, so nothing in the re
 import os
 import re
 import tempfile
+from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +64,15 @@ def capture(root: Path, since: str | None = None) -> Snapshot:
     if (more := len(snapshot.left_out) - MAX_NAMED) > 0:
         snapshot.left_out[MAX_NAMED:] = [f"{more} more"]
     return snapshot
+
+
+def glance(root: Path) -> str:
+    """Differs after any edit, and costs far less than a capture, because it reads no file."""
+    facts: list[object] = [commit_of(root)]
+    for path in changed_paths(root):
+        status = (root / path).lstat() if os.path.lexists(root / path) else None
+        facts += [path, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)]
+    return sha256(ascii(facts).encode()).hexdigest()
 
 
 def _pack_commits(root: Path, snapshot: Snapshot, unpushed: list[str]) -> bool:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from msgspec import DecodeError, Struct, json
 
+from onward.coding.transcript import Transcript
 from onward.settings import home
 
 KEPT_SECONDS = 90 * 86_400
@@ -30,11 +31,13 @@ class State(Struct):
     root: str = ""
     since: str | None = None  # the commit at which the work began
     seen: str = ""  # the digest of the last snapshot that needs no saving
+    glance: str = ""  # of the checkout, after the last tool call
     save_after: float = 0
     prompt: str = ""
-    transcript: str = ""
+    transcript: Transcript = Transcript()
     in_turn: bool = False
     holding: Holding | None = None
+    joined: str = ""  # the digest of the last token that `onward run` lent
     keeper: int = 0  # the MCP server that renews the lease
     news: str = ""  # for the model, at the next event that can carry it
 

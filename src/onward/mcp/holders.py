@@ -45,6 +45,10 @@ class Holder(ABC):
         """Save the checkout, where that is this holder's job."""
         return
 
+    def restored(self) -> None:
+        """The checkout has changed, but not by the agent's edits."""
+        return
+
     def drop(self, held: Held) -> None:
         """The lease has ended."""
         return

@@ -12,8 +12,9 @@ from onward.client import AsyncClient
 from onward.client.lease import Lease, Moment
 from onward.coding import state as states
 from onward.coding.checkout import commit_of, repository_tag
-from onward.coding.conversation import Conversation, has_reached_limit
+from onward.coding.conversation import Conversation
 from onward.errors import Error, LeaseLost
+from onward.git import GitError
 from onward.mcp.holders import Held, Holder
 from onward.settings import Settings
 from onward.wire.views import WorkflowView
@@ -73,6 +74,7 @@ class ProcessHolder(Holder):
 
     async def held(self, reference: str) -> Held:
         ids = [(await self.call("find_work", WorkflowView, name=reference)).id] if reference else list(self._leases)
+        ids = [each for each in ids if each in self._leases and not self._leases[each].ended] or ids[-1:]
         if len(ids) > 1:
             raise Error("Nothing was done: you hold several pieces of work. Name one in `work`.", "BAD_ARGUMENTS")
         if not (lease := self._leases.get(ids[0]) if ids else None):
@@ -105,7 +107,7 @@ class ConversationHolder(ProcessHolder):
     root: Path
     _conversation: Conversation
 
-    def __init__(self, agent: str, root: Path, host: str, resume_after: int | None) -> None:
+    def __init__(self, agent: str | None, root: Path, host: str, resume_after: int | None) -> None:
         super().__init__(agent, root)
         self._host, self._resume_after = host, resume_after
         self._host_pid, self._began = os.getppid(), time.time() - POINTER_LEAD_SECONDS
@@ -161,9 +163,10 @@ class ConversationHolder(ProcessHolder):
             for key in {self._key(), *self._kept}:
                 with suppress(Error, OSError):
                     state, kept = states.load(key), self._kept.get(key)
-                    if kept and has_reached_limit(state):
+                    if kept and state.transcript.shows_limit():
                         async with self._in(key) as conversation:
-                            await conversation.leave()
+                            if conversation.state.transcript.shows_limit():  # still, now that no hook runs
+                                await conversation.pause_at_limit()
                     elif self._is_behind(state, kept):
                         async with self._in(key):
                             pass
@@ -180,7 +183,7 @@ class ConversationHolder(ProcessHolder):
     async def keep(self, work: HeldWork) -> str:
         await self._conversation.adopt(work.workflow, work.lease_token)
         self._conversation.state.news = ""
-        await self._conversation.save()
+        await self.save()
         return ""
 
     async def holds(self, workflow_id: str | None) -> str | None:
@@ -199,7 +202,15 @@ class ConversationHolder(ProcessHolder):
         raise Error(f"Nothing was done. {news}", "NOT_HELD") if news else not_held()
 
     async def save(self, *, handing_off: bool = False) -> None:
-        await self._conversation.save(anyway=handing_off)
+        if handing_off:
+            await self._conversation.save(anyway=True)
+        else:
+            with suppress(GitError):  # the next hook tries again, and reports it
+                await self._conversation.save()
+
+    def restored(self) -> None:
+        if self._conversation.state.holding is None:
+            self._conversation.overlook_changes()
 
     def drop(self, held: Held) -> None:
         self._conversation.let_go()

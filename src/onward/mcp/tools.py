@@ -88,7 +88,7 @@ class FindWork(Tool, kw_only=True):
         groups = {
             "In this repository": await unfinished(holder, tag=tags[0], search=search) if tags else [],
             f"Held or started by you, {me}": own,
-            "Waiting": [each for each in await unfinished(holder, search=search) if each.status == "recoverable"],
+            "Waiting": await unfinished(holder, ["recoverable"], search=search),
         }
         found, listed = "", set[str]()
         for heading, handoffs in (
@@ -357,7 +357,9 @@ class RestoreChanges(HoldersTool, kw_only=True):
             (await looked_up(holder, self.reference)).id if self.reference else (await holder.held("")).workflow_id
         )
         content, others = await fetch_save(holder, workflow_id, self.save or None)
-        return untrusted([restore(holder.root, content) + others], 4000)
+        said = restore(holder.root, content) + others
+        holder.restored()
+        return untrusted([said], 4000)
 
 
 class FinishWork(HoldersTool, kw_only=True):
