@@ -131,7 +131,7 @@ def test_another_vendors_agent_finishes_the_work_in_another_clone(
 
     start = model.heard(0)
     assert all(part in start for part in ("Add refunds to billing", "Refund to the same card", "Write the tests"))
-    assert "Keeps a coding task alive" in start  # the skill
+    assert "- onward: " in start  # in its list of skills
     assert "Accepted" in model.heard(2)
     assert (second.files(), second.head) == (first.files() | {"test_refunds.txt": (b"passed\n", False)}, first.head)
     assert [(work.status, work.current_agent_id) for work in works()] == [("completed", other)]
