@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import pytest
+
 import onward
 from tests.support.care import assert_sound
 from tests.support.processes import ServerProcess, environment
@@ -20,6 +22,7 @@ from tests.support.waiting import eventually
 
 AGENT = Path(__file__).with_name("agent.py")
 LONG = os.environ.get("ONWARD_TEST_LONG") == "1"
+ON_BOTH_IF_LONG = pytest.mark.only_on(*["sqlite", "postgresql"] if LONG else ["sqlite"])
 LEASE_SECONDS, SETTLE_SECONDS, PARTS = 4, 2, 3
 SETTINGS = {"min_lease_seconds": 1, "outage_seconds": 1}
 

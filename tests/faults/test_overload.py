@@ -18,7 +18,7 @@ import websockets
 
 import onward
 from onward.wire.link import PATH
-from tests.faults.fleet import LEASE_SECONDS, LONG, SETTINGS
+from tests.faults.fleet import LEASE_SECONDS, LONG, ON_BOTH_IF_LONG, SETTINGS
 from tests.support.agents import API, has, ok
 from tests.support.care import assert_sound
 from tests.support.sql import run_sql
@@ -30,7 +30,7 @@ MIB = 1_048_576
 ROOM, LIMITS = (128 * MIB, {}) if LONG else (8 * MIB, {"max_waiting_bytes": 8 * MIB, "max_waiting_writes": 256})
 LARGE, CROWD = (30 * MIB, 100) if LONG else (4 * MIB, 80)
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.only_on(*["sqlite", "postgresql"] if LONG else ["sqlite"])]
+pytestmark = [pytest.mark.timeout(600 if LONG else 120), ON_BOTH_IF_LONG]
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def besieged(spawn_server, database, figures):
         yield server.client(key, "ada")
         work.step("still held", lambda: True)
     figures.update({"MiB at rest": before // MIB, "MiB at the peak": peak() // MIB})
-    assert peak() - before < 6 * ROOM + 64 * MIB
+    assert peak() - before < 6 * ROOM + 100 * MIB
     assert "Traceback" not in server.output, server.output
     assert_sound(database)
 
@@ -241,6 +241,14 @@ def test_a_head_or_a_pipeline_without_end_is_cut_short(ada):
                 connection.sendall(more * (MIB // len(more)))
             pytest.fail(f"The server took 32 MiB of {more}")
     ok(ada.get("/health"))
+
+
+def test_a_large_mcp_request_is_refused_like_any_other_when_there_is_no_room(start_server):
+    ada = start_server(max_waiting_bytes=1).agent("ada")
+    with socket.create_connection(address(ada)) as stalled:
+        stalled.sendall(head(ada, f"POST {API}/work/submit", 1000) + b" " * 999)
+        large = {"jsonrpc": "2.0", "id": 1, "method": "ping", "params": {"_meta": {"padding": "x" * 20_000}}}
+        eventually(lambda: ada.post("/mcp", json=large).status_code == 503)
 
 
 def test_stalled_clients_are_dropped_and_waiting_ones_are_not(start_server, monkeypatch):

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from starlette.datastructures import QueryParams
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from onward.errors import Refusal
 from onward.operations.parsing import invalid
@@ -31,12 +31,20 @@ class Endpoint:
         tools = QueryParams(scope["query_string"]).get("tools", "work")
         if tools not in ("work", "handoff"):
             raise invalid(["query", "tools"], "Expected `work` or `handoff`", "invalid")
+        # Read here, because the MCP SDK would not pass on our refusal of a body that there is no room for.
+        unread: list[Message] = [
+            {"type": "http.request", "body": await exchange.body(self._service.settings.max_request_bytes)}
+        ]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
         if not self._is_loaded:
             await asyncio.to_thread(import_module, "onward.mcp.transports")  # on the loop it would stall every renewal
             self._is_loaded = True
         from onward.mcp.transports import answer
 
-        await answer(self._service, Origin(caller, exchange.request_id), tools, scope, receive, send)
+        await answer(self._service, Origin(caller, exchange.request_id), tools, scope, receive_again, send)
 
     def _refuse_other_sites(self, origin: str) -> None:
         """MCP demands this of every server, even one that asks for a key. Only browsers send an origin."""
