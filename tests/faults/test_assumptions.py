@@ -107,6 +107,21 @@ def test_a_renewal_that_waited_behind_the_record_of_an_outage_is_judged_with_it(
     ok(renewal.result())
 
 
+@pytest.mark.only_on("postgresql")
+@pytest.mark.settings(outage_seconds=2)
+def test_room_for_the_last_alive_record_but_not_for_renewals_is_an_outage(server, ada, clock, database):
+    work = ada.abandon()
+    token = ada.take_over(work, lease_seconds=10)
+    run_sql(database, "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
+    run_sql(database, "CREATE TRIGGER no_room BEFORE INSERT ON workflows FOR EACH ROW EXECUTE FUNCTION no_room()")
+    for _ in range(15):
+        refused(ada.act(work, "claims/renew", lease_token=token), 503, "SERVICE_UNAVAILABLE")
+        clock.advance(1)
+        server.run(server.service.committer.keep_alive())
+    run_sql(database, "DROP TRIGGER no_room ON workflows")
+    ok(ada.act(work, "claims/renew", lease_token=token))
+
+
 class Link:
     def __init__(self, server, agent):
         headers = {"Authorization": f"Bearer {agent.key}"}

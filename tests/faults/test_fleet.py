@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from tests.faults.cluster import LOGIN, Cluster
-from tests.faults.fleet import LEASE_SECONDS, LONG
-from tests.support.sql import run_sql, sql_session
+from tests.faults.fleet import LEASE_SECONDS, LONG, ON_BOTH_IF_LONG
+from tests.support.sql import sql_session
 from tests.support.waiting import eventually
 
 ROUNDS = range(3 if LONG else 1)
@@ -24,6 +24,7 @@ PAST_THE_LEASE = LEASE_SECONDS + 0.5
 pytestmark = pytest.mark.timeout(1800 if LONG else 180)
 
 
+@ON_BOTH_IF_LONG
 def test_agents_and_servers_are_killed_at_random(fleet, figures):
     choose = random.Random(9)
     fleet.serve({}, {})
@@ -67,13 +68,15 @@ def test_postgresql_is_restarted_and_then_fails_over(fleet_on, proxy_to, figures
             fleet.audit()
 
 
-@pytest.mark.only_on(*["sqlite", "postgresql"] if LONG else ["sqlite"])
+@ON_BOTH_IF_LONG
 def test_links_are_cut_and_black_holed(fleet, figures):
     """To a server, an agent that stays cut off is dead, so it may lose its work. Nothing else may go wrong."""
     fleet.serve()
     fleet.hire(remote=3, embedded=1)
-    faults = [("cut", 0), ("cut", 1.5), ("hold_replies", 0.5), ("black_hole", 1)]
-    for fault, seconds in [*faults, ("black_hole", PAST_THE_LEASE), ("black_hole", 10)] * 3 if LONG else faults:
+    faults = [("cut", 0), ("hold_replies", 0.3), ("black_hole", 0.5)]
+    for fault, seconds in (
+        [*faults, ("cut", 1.5), ("black_hole", PAST_THE_LEASE), ("black_hole", 10)] * 3 if LONG else faults
+    ):
         getattr(fleet.balancer, fault)()
         time.sleep(seconds)
         if fault == "hold_replies":
@@ -117,20 +120,8 @@ def test_a_server_may_not_write_its_files(fleet):
     before = server.rlimit(psutil.RLIMIT_FSIZE)
     server.rlimit(psutil.RLIMIT_FSIZE, (4096, before[1]))
     eventually(lambda: fleet.servers[0].client(fleet.key).post("/api/v1/work/submit", json={"name": "late"}).is_error)
-    time.sleep(PAST_THE_LEASE)
+    time.sleep(PAST_THE_LEASE if LONG else 0.5)
     server.rlimit(psutil.RLIMIT_FSIZE, before)
-    fleet.wait_for_progress()
-    fleet.audit()
-
-
-@pytest.mark.only_on("postgresql")
-def test_postgresql_has_room_for_the_last_alive_record_but_not_for_renewals(fleet, database):
-    fleet.serve()
-    fleet.hire(remote=2)
-    run_sql(database, "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
-    run_sql(database, "CREATE TRIGGER no_room BEFORE INSERT ON workflows FOR EACH ROW EXECUTE FUNCTION no_room()")
-    time.sleep(PAST_THE_LEASE)
-    run_sql(database, "DROP TRIGGER no_room ON workflows")
     fleet.wait_for_progress()
     fleet.audit()
 
