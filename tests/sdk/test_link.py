@@ -1,5 +1,6 @@
 """The link under a proxy that cuts it, loses its replies or blocks it."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,6 +160,20 @@ def test_a_revoked_key_stops_working_on_an_open_link(served, near):
     with pytest.raises(onward.Error) as refusal:
         near.submit("job")
     assert refusal.value.code == "UNAUTHENTICATED"
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("operation", ["take_work", "get_inbox"])
+def test_a_wait_ends_when_its_key_is_revoked(served, near, operation):
+    async def wait():
+        waiting = asyncio.ensure_future(near.aio.call(operation, wait_seconds=20))
+        await asyncio.sleep(0)
+        await near.aio.call("who_am_i")  # which follows the wait on the link
+        served.server.call("revoke_api_key", agent_id="bob")
+        await waiting
+
+    with pytest.raises(onward.Error, match="revoked while"):
+        asyncio.run(wait())
 
 
 @pytest.mark.only_on("sqlite")

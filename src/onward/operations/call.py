@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +14,7 @@ from onward.engine.committer import internal_error, overloaded
 from onward.engine.reading import read
 from onward.errors import Error, Refusal
 from onward.operations.operation import Operation, Reply
+from onward.rules.keys import KEY_MEMORY_SECONDS, identify
 from onward.rules.ledger import Caller, Ledger, Origin, Row
 from onward.rules.replays import Attempt, Replay, earlier_reply, remember
 from onward.wire.codes import CODES
@@ -116,6 +118,16 @@ class Call:
                 if not isinstance(answer, Reply):
                     answer = await self.write(lambda *_: answer)
         return answer if isinstance(answer, Reply) else Reply(encode(answer))
+
+    async def chances(self, seconds: float) -> AsyncIterator[None]:
+        """As `Wakeups.chances`. A wait must not outlast the key that began it."""
+        key_hash, checked_at = self.caller.key_hash, time.monotonic()
+        async for _ in self.service.wakeups.chances(seconds):
+            if key_hash and time.monotonic() > checked_at + KEY_MEMORY_SECONDS:
+                checked_at = time.monotonic()
+                if await self.read(lambda ledger: identify(ledger, key_hash)) is None:
+                    raise Refusal("UNAUTHENTICATED", "The API key was revoked while this request waited. Use another.")
+            yield
 
     async def read(self, rule: Callable[[Ledger], T], rows: Iterable[Row] = ()) -> T:
         return await read(self.service.committer, rule, self.origin, self.operation.needs(self.request), rows)

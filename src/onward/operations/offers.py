@@ -44,7 +44,7 @@ async def get_handoff(call: Call, request: wire.GetHandoff) -> wire.HandoffView:
     def show(ledger: Ledger) -> wire.HandoffView:
         return views.handoff_view(ledger, offers.transfer_for(ledger, request.workflow_id, request.revision))
 
-    async for _ in call.service.wakeups.chances(request.wait_seconds):
+    async for _ in call.chances(request.wait_seconds):
         view = await call.read(show)
         if not view.awaits_answer:
             break
@@ -52,7 +52,7 @@ async def get_handoff(call: Call, request: wire.GetHandoff) -> wire.HandoffView:
 
 
 async def get_inbox(call: Call, request: wire.GetInbox) -> wire.Inbox:
-    async for _ in call.service.wakeups.chances(request.wait_seconds):
+    async for _ in call.chances(request.wait_seconds):
         now = call.service.now()
         offered, asked = (
             [transfer for transfer in each if transfer.offer and transfer.offer.expires_at > now]

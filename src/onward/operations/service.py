@@ -23,8 +23,6 @@ from onward.rules.scopes import ensure_default_scope
 from onward.settings import Settings
 from onward.store import open_store
 
-KEY_MEMORY_SECONDS = 0.5  # so a revoked key stops working on every server within a second
-
 
 class Service:
     def __init__(self, committer: Committer) -> None:
@@ -43,7 +41,7 @@ class Service:
 
     async def authenticate(self, api_key: str) -> Caller | None:
         if time.monotonic() > self._callers_until:
-            self._callers, self._callers_until = {}, time.monotonic() + KEY_MEMORY_SECONDS
+            self._callers, self._callers_until = {}, time.monotonic() + keys.KEY_MEMORY_SECONDS
         known = self._callers  # if these are forgotten while we read, what we read is forgotten with them
         caller = known.get(api_key)
         if caller is None:

@@ -35,7 +35,7 @@ def its_step(request: Any) -> tuple[Slot, ...]:
 async def open_work(
     call: Call, request: wire.OpenWork, rule: Callable[..., wire.HeldWork] = holding.open_work
 ) -> Reply:
-    async for _ in call.service.wakeups.chances(request.wait_seconds):
+    async for _ in call.chances(request.wait_seconds):
         await call.service.sweeper.probe_holders()  # a script run again must not wait to learn that it was killed
         try:
             return await call.write(rule)
@@ -48,7 +48,7 @@ async def open_work(
 
 async def take_work(call: Call, request: wire.TakeWork) -> Reply:
     await call.service.sweeper.probe_holders()
-    async for _ in call.service.wakeups.chances(request.wait_seconds):
+    async for _ in call.chances(request.wait_seconds):
         passed_over: list[str] = []
         while (candidates := await queries.takeable(call.service.store, call.caller, request)) not in ([], passed_over):
             try:

@@ -46,6 +46,7 @@ class Agent(Row):
         return tuple(KeyOwner(key.hash, self.id) for key in self.keys)
 
 
+KEY_MEMORY_SECONDS = 0.5  # so a revoked key stops working on every server within a second
 KEYS_CHANGED = object()  # a notice: callers remembered from before now are out of date
 
 
@@ -57,7 +58,7 @@ def identify(ledger: Ledger, key_hash: str) -> Caller | None:
     if owner := ledger.get(KeyOwner, key_hash):
         for key in ledger.require(Agent, owner.agent_id).keys:
             if key.hash == key_hash and key.is_live(ledger.now):
-                return Caller(owner.agent_id, key.is_admin, key.read_only, key.scope_ids)
+                return Caller(owner.agent_id, key.is_admin, key.read_only, key.scope_ids, key_hash=key_hash)
     return None
 
 

@@ -48,6 +48,7 @@ class Caller(Struct, frozen=True):
     read_only: bool = False
     scope_ids: tuple[str, ...] = ()  # none means every scope
     authenticated: bool = True
+    key_hash: str = ""  # of the key that it came with, if any
 
 
 class Origin(Struct, frozen=True):
