@@ -1,10 +1,12 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.agents import ok, refused
-from tests.support.processes import run_onward
+from tests.support.processes import environment, run_onward
 from tests.support.waiting import eventually
 
 ME = "/api/v1/agents/me"
@@ -55,3 +57,9 @@ def test_a_name_cannot_steer_the_terminal(server, keys):
 def test_a_refusal_is_one_line_and_prints_no_key(database, ada, arguments):
     result = run_onward("keys", *arguments.split(), database=database)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result.stderr
+
+
+def test_a_terminal_that_lacks_a_character_gets_it_spelled_out():
+    run_onward("keys", "create", "日本")
+    latin = environment() | {"PYTHONIOENCODING": "latin-1"}
+    assert rb"\u65e5" in subprocess.check_output([sys.executable, "-m", "onward", "keys", "list"], env=latin)

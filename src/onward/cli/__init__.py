@@ -1,5 +1,7 @@
 """The `onward` command. Each folder is a family of commands; `connection`, `output` and `remedies` serve all."""
 
+import sys
+from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any
 
@@ -64,3 +66,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="onward")
 def main() -> None:
     """Keeps an AI agent's work alive when the agent does not last."""
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # one name that the terminal lacks must not hide the rest
