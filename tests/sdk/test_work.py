@@ -304,6 +304,19 @@ def test_async_work_runs_steps_side_by_side_and_a_cancelled_task_releases_it(pla
     asyncio.run(main())
 
 
+@pytest.mark.only_on("sqlite")
+def test_a_file_from_another_folder_does_not_replace_its_namesake_unasked(client, tmp_path):
+    first, second = tmp_path / "report.txt", tmp_path / "old" / "report.txt"
+    second.parent.mkdir()
+    first.write_text("new"), second.write_text("old")
+    with client.work("job") as work:
+        work.attach(first)
+        with pytest.raises(onward.Error, match="would replace"):
+            work.attach(second)
+        work.attach(second, name="old report")
+        assert (work.fetch("report.txt"), work.fetch("old report")) == (b"new", b"old")
+
+
 def test_a_successor_fetches_the_latest_attached_file(connect, tmp_path):
     path, work = tmp_path / "data.bin", connect().work("job")
     for content in (b"draft", bytes(range(256)) * 5000):

@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
 
@@ -35,6 +36,7 @@ class Run:
         self.is_lent = False  # another process holds the work, and may record more at any time
         self.used: set[str] = set()
         self.unsure: set[str] = set()  # tried in this run, and perhaps recorded
+        self.attached: dict[str, Path] = {}  # the files that go by their own names
         self.naming = threading.Lock()
         self.as_current: Any = None  # what `current_work` returns, so that it is always the same object
 

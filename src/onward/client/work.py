@@ -91,6 +91,8 @@ class AsyncWork(Steps):
     ) -> ArtifactView:
         """Store a file of up to 32 MiB as a verified artifact, under its own name unless given another."""
         source = Path(path)
+        if not name and (first := self._run.attached.setdefault(source.name, source.resolve())) != source.resolve():
+            raise Error(f"{source} would replace {first}, which is attached as {source.name!r}. Give it a `name`.")
         name = name or source.name
         if self.finished:
             return await self._artifact(name)
