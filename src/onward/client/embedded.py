@@ -10,9 +10,8 @@ from msgspec import ValidationError, convert
 from onward.client.channel import Pending, Transport
 from onward.engine.holders import HolderLock
 from onward.errors import Error
-from onward.operations.call import Call, finished_reply, refusal_reply
+from onward.operations.call import finished_reply, refusal_reply
 from onward.operations.operation import Reply
-from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import open_service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
@@ -65,11 +64,7 @@ class Embedded(Transport):
     def send(self, requests: list[Pending]) -> None:
         for request in requests:
             try:
-                operation, size = OPERATIONS[request.operation], len(request.body)
-                if size > (limit := max_body_bytes(operation, self._settings)):
-                    raise too_large(limit, size)
-                parsed = parse(operation, self._settings, request.body)
-                call = Call(self._service, operation, parsed, self._origin, idempotency_key=request.key, size=size)
+                call = self._service.prepare(OPERATIONS[request.operation], request.body, self._origin, request.key)
                 running = self._running[request.number] = asyncio.ensure_future(call.start())
                 running.add_done_callback(partial(self._done, request))
             except Exception as error:

@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from onward.coding.conversation import long_lease
 from onward.errors import Error
 from onward.mcp.holders import Held, Holder
-from onward.operations.call import Call, encode
-from onward.operations.parsing import max_body_bytes, parse, too_large
+from onward.operations.call import encode
 from onward.operations.service import Service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Origin, derive_secret
@@ -34,11 +33,7 @@ class HandleHolder(Holder):
         self._origin = replace(origin, lease_token=_token(self._secret))
 
     async def call(self, operation: str, returns: Any = Any, /, **arguments: Any) -> Any:
-        row, body = OPERATIONS[operation], encode(arguments)
-        if len(body) > (limit := max_body_bytes(row, self._service.settings)):
-            raise too_large(limit, len(body))
-        request = parse(row, self._service.settings, body)
-        reply = await Call(self._service, row, request, self._origin, size=len(body)).start()
+        reply = await self._service.prepare(OPERATIONS[operation], encode(arguments), self._origin).start()
         return reply.body if returns is bytes else decode(reply.body, type=returns)
 
     def terms(self) -> dict[str, Any]:

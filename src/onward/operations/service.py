@@ -15,7 +15,8 @@ from onward.engine.reading import read
 from onward.engine.sweeper import Sweeper
 from onward.engine.wakeups import Wakeups
 from onward.operations.call import Call
-from onward.operations.parsing import parse
+from onward.operations.operation import Operation
+from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.table import OPERATIONS
 from onward.rules import keys
 from onward.rules.ledger import Batch, Caller, Origin
@@ -50,11 +51,20 @@ class Service:
                 known[api_key] = caller
         return caller
 
+    def prepare(
+        self, operation: Operation, body: bytes, origin: Origin, idempotency_key: str = "", api_key: str = ""
+    ) -> Call:
+        """A call whose whole input is one JSON body, as on every surface but REST."""
+        size = len(body)
+        if size > (limit := max_body_bytes(operation, self.settings)):
+            raise too_large(limit, size)
+        request = parse(operation, self.settings, body)
+        return Call(self, operation, request, origin, idempotency_key=idempotency_key, api_key=api_key, size=size)
+
     async def call(self, name: str, arguments: dict[str, Any] | None = None, origin: Origin = ONWARD) -> Any:
         """Run an operation from within this process, and return its reply as the operation's output type."""
         operation = OPERATIONS[name]
-        request = parse(operation, self.settings, msgspec.json.encode(arguments or {}))
-        reply = await Call(self, operation, request, origin).start()
+        reply = await self.prepare(operation, msgspec.json.encode(arguments or {}), origin).start()
         return reply.body if operation.output is bytes else msgspec.json.decode(reply.body, type=operation.output)
 
     def _after_commit(self, batch: Batch) -> None:

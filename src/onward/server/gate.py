@@ -61,6 +61,11 @@ class Gate:
         if not is_local or origin not in ("", f"http://{host}", *self._settings.cors_origins):
             raise Refusal("FORBIDDEN", "Demo mode answers only this machine, not other sites. Use 127.0.0.1.")
 
+    def admit(self, caller: Caller | None, api_key: str, address: str) -> None:
+        """Count a request, and refuse it if it is one too many."""
+        if (allowance := self.count(caller, api_key, address)) and allowance.refusal:
+            raise allowance.refusal
+
     def count(self, caller: Caller | None, api_key: str, address: str) -> Allowance | None:
         """Count a request against its key, or against its address if it has no valid one. Each process counts alone."""
         settings = self._settings

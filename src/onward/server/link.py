@@ -13,7 +13,6 @@ from onward.engine.committer import MAX_BATCH_COMMANDS, overloaded
 from onward.errors import Error, Refusal
 from onward.operations.call import Call, finished_reply, refusal_reply
 from onward.operations.operation import Operation, Reply
-from onward.operations.parsing import max_body_bytes, parse, too_large
 from onward.operations.service import Service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
@@ -44,8 +43,8 @@ class Links:
                 raise Refusal("NOT_FOUND", f"The link is at {PATH}.", path=scope["path"])
             self.gate.refuse_foreign(headers)
             if await self.gate.identify(headers, api_key) is None:
-                allowance = self.gate.count(None, api_key, address)
-                raise (allowance and allowance.refusal) or unauthenticated()
+                self.gate.admit(None, api_key, address)
+                raise unauthenticated()
         except Error as error:
             reply = refusal_reply(error, secrets.token_hex(16))
             json = [(b"content-type", b"application/json")]
@@ -128,20 +127,12 @@ class Link:
                 raise Refusal(
                     "NOT_FOUND", "This server has no such operation. Upgrade it.", path=request.operation[:100]
                 )
-            if (
-                operation.counted
-                and (allowance := self._links.gate.count(caller, self._api_key, ""))
-                and allowance.refusal
-            ):
-                raise allowance.refusal
-            if size > (limit := max_body_bytes(operation, settings)):
-                raise too_large(limit, size)
+            if operation.counted:
+                self._links.gate.admit(caller, self._api_key, "")
             if operation.method != "GET" and not operation.urgent and self._service.committer.is_full():
                 raise overloaded()  # before parsing, so that refusing costs much less than serving
-            parsed = parse(operation, settings, request.body)
             origin = Origin(caller, f"{self._id}-{request.number}", self._id)
-            key, api_key = request.idempotency_key, self._api_key
-            call = Call(self._service, operation, parsed, origin, idempotency_key=key, api_key=api_key, size=size)
+            call = self._service.prepare(operation, request.body, origin, request.idempotency_key, self._api_key)
             if call.is_plain_write:
                 future = asyncio.ensure_future(call.start())
                 self._writes.add(future)

@@ -23,9 +23,7 @@ class Endpoint:
         self._refuse_other_sites(exchange.headers.get(b"origin", b"").decode("latin-1"))
         api_key = api_key_in(exchange.headers)
         caller = await self._gate.identify(exchange.headers, api_key)
-        allowance = self._gate.count(caller, api_key, (scope["client"] or ("",))[0])
-        if allowance and allowance.refusal:
-            raise allowance.refusal
+        self._gate.admit(caller, api_key, (scope["client"] or ("",))[0])
         if caller is None:
             raise unauthenticated()
         tools = QueryParams(scope["query_string"]).get("tools", "work")

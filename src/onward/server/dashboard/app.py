@@ -170,9 +170,7 @@ class Dashboard:
         return form
 
     def _count(self, request: Request, caller: Caller | None, secret: str) -> None:
-        allowance = self._gate.count(caller, secret, request.client.host if request.client else "")
-        if allowance and allowance.refusal:
-            raise allowance.refusal
+        self._gate.admit(caller, secret, request.client.host if request.client else "")
 
     def _base_url(self, request: Request) -> str:
         return str(request.scope["onward"].base_url(self._settings.public_base_url))
