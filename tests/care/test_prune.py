@@ -5,7 +5,7 @@ from hashlib import sha256
 import pytest
 
 from onward.care import prune
-from onward.engine import queries
+from onward.engine.queries import recovery as queries
 from tests.support.agents import API, WORKFLOWS, has, ok, path_of, refused
 from tests.support.care import assert_sound, attach, care, contents, done, write_history
 from tests.support.handoffs import Desk, revision

@@ -152,7 +152,7 @@ def test_open_endpoints_need_no_key(server):
 
 
 def test_a_bug_is_answered_with_a_request_id_that_finds_it_in_the_log(ada, monkeypatch, caplog):
-    monkeypatch.setattr("onward.engine.queries.counters", lambda *_: 1 / 0)
+    monkeypatch.setattr("onward.engine.queries.recovery.counters", lambda *_: 1 / 0)
     response = ada.get(f"{API}/stats")
 
     assert refused(response, 500, "INTERNAL_ERROR") == {}

@@ -13,7 +13,7 @@ import msgspec
 from onward.care import Progress, existing_store
 from onward.care.dossier import WorkflowDossier
 from onward.care.ownership import tags_of
-from onward.care.walking import CHUNK_BYTES, marks, split, walk
+from onward.care.walking import CHUNK_BYTES, split, walk
 from onward.engine.loading import lock
 from onward.errors import Error
 from onward.rules.handoff.model import Journal, Revision, Transfer
@@ -21,7 +21,7 @@ from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery.artifacts import STORED_HERE
 from onward.rules.recovery.model import FINAL, Artifact, Workflow
 from onward.settings import Settings
-from onward.store.base import FORMAT_VERSION, Conflict, Layout, Reader, Store, Transaction
+from onward.store.base import FORMAT_VERSION, Conflict, Layout, Reader, Store, Transaction, marks
 from onward.store.sqlite import layouts
 from onward.store.tables import TABLES, Writes
 from onward.wire.base import SECOND, stamp

@@ -1,11 +1,10 @@
 """Reads a whole table in chunks, each bounded in bytes as well as in rows: one row can be 32 MiB."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Iterable
 
 from onward.engine.reading import Where
 from onward.rules.ledger import Key
-from onward.store.base import Layout, Reader, Records
+from onward.store.base import Layout, Reader, Records, marks
 
 CHUNK_ROWS, CHUNK_BYTES = 1000, 2 * 1_048_576
 
@@ -60,7 +59,3 @@ def split(sizes: Iterable[int], limit: int) -> list[int]:
 
 async def count_rows(reader: Reader, tables: Iterable[str]) -> int:
     return sum([(await reader.fetch(f"SELECT count(*) FROM {table}"))[0][0] for table in tables])
-
-
-def marks(values: Sequence[Any]) -> str:
-    return ", ".join("?" * len(values))

@@ -11,7 +11,7 @@ from onward.engine.committer import Committer
 from onward.engine.loading import load
 from onward.errors import Refusal
 from onward.rules.ledger import Caller, Gone, Ledger, Missing, Origin, Row, Slot
-from onward.store.base import Unavailable
+from onward.store.base import Store, Unavailable, marks
 from onward.wire.base import MAX_INT64, Page
 
 T = TypeVar("T")
@@ -67,8 +67,8 @@ class Where:
     def within(self, column: str, scope_ids: Sequence[str]) -> "Where":
         """Keep to these scopes and their descendants. None at all means every scope."""
         if scope_ids:
-            marks = ", ".join("?" * len(scope_ids))
-            self.add(f"{column} IN (SELECT scope_id FROM ancestry WHERE ancestor_id IN ({marks}))", *scope_ids)
+            below = f"SELECT scope_id FROM ancestry WHERE ancestor_id IN ({marks(scope_ids)})"
+            self.add(f"{column} IN ({below})", *scope_ids)
         return self
 
     def visible(self, column: str, caller: Caller) -> "Where":
@@ -103,3 +103,26 @@ def page(list_name: str, found: Sequence[tuple[Sequence[Any], T]], limit: int) -
     has_more = len(found) > limit
     cursor = write_cursor(list_name, found[limit - 1][0]) if has_more else None
     return Page([item for _, item in found[:limit]], cursor, has_more)
+
+
+async def numbered(
+    store: Store,
+    name: str,
+    select: str,
+    where: Where,
+    column: str,
+    cursor: str | None,
+    limit: int,
+    *,
+    newest_first: bool,
+    may_end_early: bool = True,
+) -> Page[Sequence[Any]]:
+    """A page in the order of a numbered column. Large bodies are fetched only once their sizes show that they fit."""
+    if cursor:
+        where.add(f"{column} {'<' if newest_first else '>'} ?", *read_cursor(name, cursor, int))
+    rest = f"{where} ORDER BY {column} {'DESC' if newest_first else 'ASC'} LIMIT ?"
+    if may_end_early:
+        sizes = await store.fetch(f"SELECT {select.replace('body', 'octet_length(body)')} {rest}", *where.values, limit)
+        limit = fitting((size for (size,) in sizes), limit)
+    sql = f"SELECT {column}, {select} {rest}"
+    return page(name, [(row[:1], row[1:]) for row in await store.fetch(sql, *where.values, limit + 1)], limit)

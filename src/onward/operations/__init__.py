@@ -1,1 +1,1 @@
-"""Everything that Onward can be asked, as one table, and the dispatcher that every surface calls."""
+"""Everything that Onward can be asked, as one `table`, and the `call` through which every surface asks it."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from onward.engine import records as queries
+from onward.engine.queries import records as queries
 from onward.operations.operation import Operation
-from onward.operations.recovery import HOLDER_ERRORS
-from onward.operations.work import OPEN_ERRORS, open_work
+from onward.operations.recovery.work import OPEN_ERRORS, open_work
+from onward.operations.recovery.workflows import HOLDER_ERRORS
 from onward.rules import records
 from onward.rules.ledger import Slot
 from onward.rules.recovery.model import Workflow

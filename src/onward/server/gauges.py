@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from onward.engine import queries
 from onward.engine.committer import ONWARD
+from onward.engine.queries import recovery as queries
 from onward.operations.service import Service
 from onward.rules.recovery.model import RANKS
 from onward.store.base import Unavailable

@@ -117,7 +117,7 @@ class Link:
             if task := self._tasks.get(request.number):
                 task.cancel()
             return
-        size, settings, operation = len(request.body), self._service.settings, OPERATIONS.get(request.operation)
+        size, operation = len(request.body), OPERATIONS.get(request.operation)
         self._unanswered += 1
         self._count(size)
         try:

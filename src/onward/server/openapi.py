@@ -41,8 +41,7 @@ def openapi(settings: Settings) -> Json:
     schema_of = dict(zip(kinds, references, strict=True))
     paths: Json = {}
     tags = []
-    for group in GROUPS:
-        tag = group.__name__.rpartition(".")[2].title()
+    for tag, group in GROUPS.items():
         tags.append({"name": tag, "description": group.__doc__ or ""})
         for operation in group.OPERATIONS:
             fields = deepcopy(schemas[schema_of[operation.input]["$ref"].removeprefix(_SCHEMAS)])

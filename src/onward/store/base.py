@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,10 @@ Records = Sequence[Sequence[Any]]
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 FORMAT_VERSION = len(MIGRATIONS)
+
+
+def marks(values: Sized) -> str:
+    return ", ".join("?" * len(values))
 
 
 class Unavailable(Error):

@@ -1,4 +1,4 @@
-"""`onward demo`"""
+"""`onward demo`: a crash, a takeover and a handoff, acted out by real processes."""
 
 import click
 

@@ -1,1 +1,5 @@
-"""Unplanned handover: workflows, leases, checkpoints, steps and effects."""
+"""The rules of recovery, by which work changes hands unplanned.
+
+`model` has the rows. Every rule finds its workflow through `deadlines`, and a holder's write passes `authority`.
+`lifecycle`, `checkpoints` and `claims` are the recovery protocol; `holding`, `steps` and `notes` are named work.
+"""

@@ -2,7 +2,7 @@
 
 from onward.engine.reading import Where, fitting
 from onward.rules.records import Record
-from onward.store.base import Store
+from onward.store.base import Store, marks
 from onward.store.tables import TABLES
 from onward.wire.records import LAST_CHARACTER, CollectionNames, ReadRecords, Records, RecordView, Span
 
@@ -20,7 +20,7 @@ async def read(store: Store, scope_id: str, request: ReadRecords) -> Records:
     """Large values are fetched only once their sizes show that they fit in the page."""
     where = _within(request, scope_id).add("collection = ?", request.collection)
     if request.keys:
-        where.add(f"name IN ({', '.join('?' * len(request.keys))})", *request.keys)
+        where.add(f"name IN ({marks(request.keys)})", *request.keys)
     columns = f"length(value), CASE WHEN length(value) <= {SMALL_BYTES} THEN value END" if request.values else "0, NULL"
     sql = f"SELECT name, {columns} FROM records {where} {_ordered(request)}"
     rows = await store.fetch(sql, *where.values, request.limit + 1)

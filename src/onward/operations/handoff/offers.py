@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.json import decode
 
-from onward.engine import handoffs as queries
+from onward.engine.queries import handoff as queries
 from onward.operations.call import encode
 from onward.operations.operation import Operation, Reply
-from onward.operations.recovery import HOLDER_ERRORS, W, found, its_description, its_workflow
+from onward.operations.recovery.workflows import HOLDER_ERRORS, W, found, its_description, its_workflow
 from onward.rules.handoff import offers, views
 from onward.rules.handoff.citing import CITED_STEPS
 from onward.rules.ledger import Ledger

@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from onward.engine import queries
+from onward.engine.queries import recovery as queries
 from onward.errors import Refusal
 from onward.operations.call import encode
 from onward.operations.operation import Operation, Reply
-from onward.operations.recovery import HOLDER_ERRORS, LEASE_ERRORS, TOKEN, W, found, its_description, its_workflow
+from onward.operations.recovery.workflows import (
+    HOLDER_ERRORS,
+    LEASE_ERRORS,
+    TOKEN,
+    W,
+    found,
+    its_description,
+    its_workflow,
+)
 from onward.rules.ledger import Ledger, Slot
 from onward.rules.recovery import holding, notes, steps
 from onward.rules.recovery.brief import brief

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from onward.engine import queries
+from onward.engine.queries import recovery as queries
 from onward.operations.operation import Operation
 from onward.rules.ledger import Ledger, Slot
 from onward.rules.recovery import checkpoints, claims, lifecycle

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from onward.engine import queries
+from onward.engine.queries import recovery as queries
 from onward.errors import Refusal
 from onward.operations.operation import Operation, Reply
-from onward.operations.recovery import HOLDER_ERRORS, W, found, its_workflow
+from onward.operations.recovery.workflows import HOLDER_ERRORS, W, found, its_workflow
 from onward.outside import fetch, uploads
 from onward.rules.recovery import artifacts as rules
 from onward.settings import Settings

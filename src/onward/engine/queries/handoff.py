@@ -5,13 +5,12 @@ from hashlib import sha256
 from msgspec.json import Decoder, encode
 from msgspec.structs import replace
 
-from onward.engine.queries import numbered
-from onward.engine.reading import Where, fitting, page, read_cursor
+from onward.engine.reading import Where, fitting, numbered, page, read_cursor
 from onward.rules.handoff.model import ANYONE, Entry, Revision, Transfer
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import Step
 from onward.rules.scopes import Scope
-from onward.store.base import Store
+from onward.store.base import Store, marks
 from onward.wire.base import MAX_INT64, Page, given
 from onward.wire.handoff_scopes import ExactScopes, GetReport, ListInScope, ListScopes, Subtree
 from onward.wire.offers import ListHandoffs
@@ -77,7 +76,7 @@ async def revisions(store: Store, request: ListInScope) -> Page[Revision]:
 def _reported(caller: Caller, request: GetReport) -> tuple[str, Where]:
     where, selection = Where().visible("s.id", caller), request.selection
     if isinstance(selection, ExactScopes):
-        where.add(f"s.id IN ({', '.join('?' * len(selection.scope_ids))})", *selection.scope_ids)
+        where.add(f"s.id IN ({marks(selection.scope_ids)})", *selection.scope_ids)
     elif isinstance(selection, Subtree):
         where.within("s.id", [selection.root_scope_id])
     joined = (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onward.engine import history
+from onward.engine.queries import history
 from onward.operations.operation import Operation
-from onward.operations.recovery import W, found
+from onward.operations.recovery.workflows import W, found
 from onward.rules.recovery.activity import SLOT
 from onward.rules.recovery.timeline import turns_in
 from onward.wire.base import SECOND, stamp

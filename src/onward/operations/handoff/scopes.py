@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from msgspec.json import decode
 
-from onward.engine import handoffs as queries
+from onward.engine.queries import handoff as queries
 from onward.errors import Refusal
 from onward.operations.call import encode
-from onward.operations.handoff import SCOPE, its_journal, its_source
+from onward.operations.handoff.handoffs import SCOPE, its_journal, its_source
 from onward.operations.operation import Operation, Reply
 from onward.rules.handoff import directory, journal, reports, revisions
 from onward.rules.handoff.model import Journal, Revision

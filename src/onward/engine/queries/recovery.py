@@ -1,12 +1,10 @@
 """The lists and counts of the recovery API. Each reads an index or a counter."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
 
 from msgspec.json import Decoder
 
-from onward.engine.reading import Where, fitting, page, read_cursor
+from onward.engine.reading import Where, fitting, numbered, page, read_cursor
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import ANY_TAG, RANKS, Artifact, Checkpoint, Step, Workflow
 from onward.store.base import Store
@@ -116,29 +114,6 @@ async def matching(store: Store, caller: Caller, text: str, scope_id: str | None
         if rows := await store.fetch(f"SELECT {column} FROM {table} {where} ORDER BY 1 LIMIT 10", *where.values):
             return [row[0] for row in rows]
     return []
-
-
-async def numbered(
-    store: Store,
-    name: str,
-    select: str,
-    where: Where,
-    column: str,
-    cursor: str | None,
-    limit: int,
-    *,
-    newest_first: bool,
-    may_end_early: bool = True,
-) -> Page[Sequence[Any]]:
-    """A page in the order of a numbered column. Large bodies are fetched only once their sizes show that they fit."""
-    if cursor:
-        where.add(f"{column} {'<' if newest_first else '>'} ?", *read_cursor(name, cursor, int))
-    rest = f"{where} ORDER BY {column} {'DESC' if newest_first else 'ASC'} LIMIT ?"
-    if may_end_early:
-        sizes = await store.fetch(f"SELECT {select.replace('body', 'octet_length(body)')} {rest}", *where.values, limit)
-        limit = fitting((size for (size,) in sizes), limit)
-    sql = f"SELECT {column}, {select} {rest}"
-    return page(name, [(row[:1], row[1:]) for row in await store.fetch(sql, *where.values, limit + 1)], limit)
 
 
 def _of(workflow_id: str) -> Where:

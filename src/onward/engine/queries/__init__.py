@@ -1,0 +1,1 @@
+"""The lists and counts, as SQL. They read beside the committer, and take no lock."""
