@@ -34,6 +34,13 @@ def test_a_recorded_step_is_never_overwritten(ada):
     has(ok(holder.send("effects/begin", name="list", idempotent=True)), state="done")
 
 
+def test_what_a_checkpoint_lists_as_completed_is_not_granted_as_an_effect(ada):
+    holder = Held(ada)
+    ok(holder.send("checkpoints", parent_version=0, **progress(completed_steps=["mail"], remaining_steps=["charge"])))
+    has(ok(holder.send("effects/begin", name="mail")), state="done")
+    has(ok(holder.send("effects/begin", name="charge")), state="granted")
+
+
 def test_did_not_happen_is_trusted_only_after_the_holder_has_been_silent_for_the_settle_time(server, ada, bob):
     old = Held(ada, lease_seconds=10)
     ok(old.send("effects/begin", name="charge"))

@@ -11,7 +11,7 @@ from onward.errors import Refusal
 from onward.rules.keys import hash_secret
 from onward.rules.ledger import Ledger
 from onward.rules.recovery.authority import held
-from onward.rules.recovery.context import rescore
+from onward.rules.recovery.context import latest_checkpoint, rescore
 from onward.rules.recovery.deadlines import changing, find
 from onward.rules.recovery.events import emit, emit_as_holder
 from onward.rules.recovery.model import FINAL, Doubt, Fence, Step, Workflow
@@ -31,18 +31,27 @@ def record_step(ledger: Ledger, request: RecordStep) -> Recorded:
             return Recorded(step.number)
         workflow = held(ledger, request.workflow_id, request.lease_token)
         raise _already_recorded(step) if step.state == "done" else _in_doubt(workflow, step.name)
-    workflow, now = held(ledger, request.workflow_id, request.lease_token), ledger.now
+    workflow = held(ledger, request.workflow_id, request.lease_token)
+    note_progress(workflow, ledger.now)
+    return Recorded(_add_step(ledger, workflow, request.name, bytes(request.result)).number)
+
+
+def _add_step(ledger: Ledger, workflow: Workflow, name: str, result: bytes) -> Step:
     number = workflow.last_step = workflow.last_step + 1
     workflow.step_count += 1
-    note_progress(workflow, now)
-    agent_id, result = ledger.caller.agent_id, bytes(request.result)
-    ledger.put(Step(workflow.id, request.name, number, "step", "done", agent_id, workflow.generation, now, result))
-    return Recorded(number)
+    agent_id, generation = ledger.caller.agent_id, workflow.generation
+    return ledger.put(Step(workflow.id, name, number, "step", "done", agent_id, generation, ledger.now, result))
 
 
 def begin_effect(ledger: Ledger, request: BeginEffect) -> Intent:
     workflow, now = held(ledger, request.workflow_id, request.lease_token), ledger.now
     step, key = ledger.get(Step, workflow.id, request.name), effect_key(workflow.id, request.name)
+    if (
+        step is None
+        and (checkpoint := latest_checkpoint(ledger, workflow))
+        and request.name in checkpoint.completed_steps
+    ):
+        step = _add_step(ledger, workflow, request.name, b"null")  # so that its result can be read like any other
     if step and step.state == "done":
         return Intent("done", key)
     earlier = _doubt(workflow, request.name)
