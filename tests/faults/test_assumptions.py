@@ -175,6 +175,7 @@ def test_a_link_that_closed_during_an_outage_has_time_to_come_back(server, ada, 
 @pytest.mark.settings(clock=None, link_grace_seconds=60)
 def test_a_silent_link_is_given_up_although_much_is_waiting_to_be_sent(server, ada, proxy_to, monkeypatch):
     real_connect, cable = websockets.connect, proxy_to(server.url)
+    monkeypatch.setattr("onward.client.remote.WINDOW_BYTES", 2**24)  # more than the sockets themselves hold
     impatient = {"ping_interval": 0.5, "ping_timeout": 1}
     monkeypatch.setattr(websockets, "connect", lambda url, **options: real_connect(url, **options | impatient))
 

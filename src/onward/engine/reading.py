@@ -38,7 +38,7 @@ async def read(
         try:
             answer = rule(ledger)
         except Missing as more:
-            missing = more
+            missing = more.with_traceback(None)  # which would keep this frame, and its rows, until a collection
         except Gone as gone:
             raise Unavailable("Work was pruned while it was being read; if this repeats, run `onward verify`") from gone
         except Refusal:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 
@@ -65,6 +66,7 @@ class Link:
         self._is_open, self._should_move = True, False
         self._writes: set[asyncio.Future[Reply]] = set()
         self._tasks: dict[int, asyncio.Future[Reply]] = {}
+        self._counted: Counter[int] = Counter()
         self._answers: list[Answer] = []
         self._unanswered = self._unanswered_bytes = 0
         self._has_answers, self._has_room = asyncio.Event(), asyncio.Event()
@@ -137,13 +139,13 @@ class Link:
                 future = asyncio.ensure_future(call.start())
                 self._writes.add(future)
             else:
-                future = self._tasks[request.number] = asyncio.create_task(self._handle(call))
+                future = self._tasks[request.number] = asyncio.create_task(self._handle(request.number, call))
         except Exception as error:
             self._answer(request.number, size, refusal_reply(error, f"{self._id}-{request.number}"), operation)
         else:
             future.add_done_callback(partial(self._finished, request.number, size, operation))
 
-    async def _handle(self, call: Call) -> Reply:
+    async def _handle(self, number: int, call: Call) -> Reply:
         if getattr(call.request, "wait_seconds", 0):
             return await call.start()
         async with self._reading:
@@ -152,12 +154,16 @@ class Link:
                 await self._has_room.wait()
             reply = await call.start()
         if call.operation.method == "GET" and self._room.refuses(len(reply.body)):
-            raise overloaded()
+            return refusal_reply(overloaded(), call.origin.request_id or "")
+        # Counted at once: every other read may run before `_finished` does.
+        self._counted[number] += len(reply.body)
+        self._count(len(reply.body))
         return reply
 
     def _finished(self, number: int, size: int, operation: Operation, future: "asyncio.Future[Reply]") -> None:
         self._writes.discard(future)
         self._tasks.pop(number, None)
+        size += self._counted.pop(number, 0)
         self._answer(number, size, finished_reply(future, f"{self._id}-{number}"), operation)
 
     def _answer(self, number: int, size: int, reply: Reply, operation: Operation | None) -> None:
