@@ -372,3 +372,16 @@ def test_a_graph_that_starts_again_and_always_fails_uses_up_the_work_around_it(s
         with pytest.raises(RuntimeError), local.work("job", max_recoveries=1):
             graph.invoke({"log": []}, THREAD)
     assert local.call("find_work", name="job")["status"] == "dead_letter"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(("durability", "expected"), [(None, ["first"]), ("exit", [])])
+def test_in_any_held_work_a_node_is_saved_before_the_next_starts(saver, local, is_async, durability, expected):
+    def look(state):
+        saved = saver.get_tuple(THREAD)
+        return {"log": [saved.checkpoint["channel_values"].get("log", []) if saved else []]}
+
+    graph = chain(saver, first=say("first"), second=look)
+    with local.work("job"):
+        result = (graph.ainvoke if is_async else graph.invoke)({"log": []}, THREAD, durability=durability)
+        assert (asyncio.run(result) if is_async else result)["log"] == ["first", expected]

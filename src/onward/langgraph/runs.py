@@ -12,10 +12,9 @@ from msgspec.msgpack import encode
 
 from onward import AsyncWork, Error, Work
 from onward.client import OpenOptions
+from onward.langgraph.durability import DURABILITY
 from onward.langgraph.layout import COMMAND_SAVED, INPUT, INPUT_USED, THREADS, collection_of, decode_typed
 from onward.langgraph.threads import WORK, Threads
-
-DURABILITY = "__pregel_durability"
 
 
 class Run:
@@ -26,7 +25,6 @@ class Run:
 
     def __init__(self, work: Work, input: Any, config: RunnableConfig) -> None:
         self.work, self.input = work, input
-        # By default the next node starts before the last one is saved, and a kill would then repeat that one.
         # The work is behind a function, so that a deep copy of the config still belongs to this run.
         held = {WORK: lambda: work, DURABILITY: "sync"}
         self.config: RunnableConfig = {**config, "configurable": config["configurable"] | held}

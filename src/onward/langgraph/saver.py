@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from onward import AsyncClient, AsyncWork, Client, Work
 from onward.client import Opening, OpenOptions, finish, iterate
-from onward.langgraph import runs
+from onward.langgraph import durability, runs
 from onward.langgraph.riders import AsyncRider, Rider, Riders
 from onward.langgraph.runs import Run
 from onward.langgraph.threads import Threads
@@ -140,3 +140,6 @@ class OnwardSaver(BaseCheckpointSaver[str]):
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await self._async.prune(thread_ids, strategy)
+
+
+durability.default_to_sync_for(OnwardSaver)
