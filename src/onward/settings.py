@@ -93,6 +93,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.database or str(home() / "onward.db")
 
 
+def server_url() -> str:
+    """The server that clients use when they are given no target; empty if there is none."""
+    return os.environ.get("ONWARD_URL", "").strip()
+
+
 def home() -> Path:
     if folder := os.environ.get("ONWARD_HOME"):
         return Path(folder).expanduser()

@@ -8,13 +8,10 @@ from onward.errors import Error
 from onward.settings import Settings
 from onward.store import base, open_store
 from tests.support.agents import API, WORKFLOWS, has, ok, progress, refused
+from tests.support.care import contents
 from tests.support.sql import DatabaseError, run_sql, sql_session
 from tests.support.waiting import at_once
 
-TABLES = {
-    "sqlite": "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY 1",
-    "postgresql": "SELECT tablename FROM pg_tables WHERE schemaname = 'onward' ORDER BY 1",
-}
 STRUCTURE = {
     "sqlite": "SELECT sql FROM sqlite_schema ORDER BY name",
     "postgresql": """
@@ -25,21 +22,16 @@ STRUCTURE = {
 }
 
 
-def contents(database_kind, database):
-    with sql_session(database) as execute:
-        return {table: execute(f"SELECT * FROM {table}") for (table,) in execute(TABLES[database_kind])}
-
-
 def test_a_newer_format_is_refused_untouched(server, start_server, ada, database_kind, database):
     ada.start()
     run_sql(database, "INSERT INTO migrations VALUES (9999, 'from the future')")
     has(refused(ada.get("/ready"), 503, "SERVICE_UNAVAILABLE"), migrations_applied=False)
     server.stop()
-    before = contents(database_kind, database)
+    before = contents(database)
 
     with pytest.raises(Error, match=r"format 9999.*Upgrade Onward"):
         start_server()
-    assert contents(database_kind, database) == before
+    assert contents(database) == before
 
 
 def test_migrating_step_by_step_equals_a_fresh_install(start_server, new_database, database_kind, monkeypatch):
@@ -111,7 +103,7 @@ def test_no_key_or_token_can_be_recovered_from_the_database_or_the_log(ada, admi
         ok(ada.act(work, action, idempotency_key=ada.key, lease_token=token, note=token, reason=f"Lost {token}"))
     ada.post(WORKFLOWS, json={"title": [token]})
 
-    stored = repr(contents(database_kind, database)) + caplog.text
+    stored = repr(contents(database)) + caplog.text
     for secret in (minted, token, ada.key, admin.key):
         assert secret[-30:] not in stored
     assert ada.claim(work, idempotency_key="k") == token

@@ -1,3 +1,5 @@
+"""A stand-in for the OpenAI-compatible endpoint that drafts handoffs."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer

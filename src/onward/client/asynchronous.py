@@ -17,6 +17,7 @@ from onward.client.values import require_known
 from onward.client.waiting import AWAITING, BLOCKING, PATIENCE_SECONDS, Awaiting, polls
 from onward.client.work import AsyncWork
 from onward.errors import Busy, Error, LeaseLost
+from onward.settings import server_url
 from onward.wire.offers import HandoffView
 from onward.wire.recovery import FailurePolicy, Priority
 from onward.wire.views import CheckpointView, WorkflowView
@@ -253,7 +254,7 @@ async def open_client(
     timeout: float | None,
     link: bool,
 ) -> AsyncClient:
-    place = os.fspath(target) if target else os.environ.get("ONWARD_URL", "").strip()
+    place = os.fspath(target) if target else server_url()
     agent = agent or os.environ.get("ONWARD_AGENT")
     transport: Transport
     if is_remote := place.startswith(("http://", "https://")):

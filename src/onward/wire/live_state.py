@@ -5,6 +5,8 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from onward.wire.wording import spoken
+
 Aspect = Literal["live_state", "capability", "authorization"]
 ProbeKind = Literal["git_commit", "git_changes", "file", "artifact", "command", "permission"]
 ASPECTS: tuple[Aspect, ...] = get_args(Aspect)
@@ -32,7 +34,7 @@ class Finding(Struct):
 
     def __str__(self) -> str:
         how = "not checked" if self.found is None else f"expected {self.expected}, found {self.found}"
-        return f"{self.kind.replace('_', ' ')} {self.name}: {how}"
+        return f"{spoken(self.kind)} {self.name}: {how}"
 
 
 class Verdict(Struct):

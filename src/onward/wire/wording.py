@@ -99,6 +99,10 @@ def tell(event: "EventView") -> tuple[str, str]:
     return what, str(detail or "")
 
 
+def because(text: str, reason: str | None) -> str:
+    return f"{text} (because: {reason})" if reason else text
+
+
 def resolve_command(workflow_id: str, effect: str) -> str:
     """It lacks the verdict on purpose: `--done|--retry`, if pasted, would say "done"."""
     return f"onward resolve {workflow_id} {quote(effect)}"

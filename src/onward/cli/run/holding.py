@@ -25,7 +25,7 @@ from onward.cli.run.program import Program
 from onward.cli.run.terminal import Terminal
 from onward.client import AsyncClient, AsyncWork
 from onward.errors import Error, InDoubt, LeaseLost
-from onward.settings import Settings
+from onward.settings import Settings, server_url
 from onward.wire.views import RecoveryPackage, WorkflowView
 from onward.wire.wording import state_of
 
@@ -183,8 +183,8 @@ class Holder:
             "PATH": _search_path(),
         }
         environment.pop(variables.EFFECT_KEY, None)
-        inherited_url = environment.pop("ONWARD_URL", "").strip()
-        place = self.target or inherited_url or Settings.from_environment().target
+        environment.pop("ONWARD_URL", None)
+        place = self.target or server_url() or Settings.from_environment().target
         if "://" not in place:
             place = str(Path(place).expanduser().resolve())  # the command may change its folder
         environment["ONWARD_URL" if place.startswith(WEB) else "ONWARD_DATABASE"] = place

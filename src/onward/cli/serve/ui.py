@@ -27,11 +27,12 @@ def ui(no_browser: bool, port: int, database: str | None) -> None:
     import webbrowser
 
     from onward.client import connect
+    from onward.settings import server_url
     from onward.wire.admin import Identity
 
     with connect(database, link=False) as client:
         me = client.call("who_am_i", Identity)
-    url = "" if database else os.environ.get("ONWARD_URL", "").strip().rstrip("/")
+    url = "" if database else server_url().rstrip("/")
 
     def show(link: str) -> None:
         click.echo(link)

@@ -16,6 +16,7 @@ from onward.wire.handoff import Boundary, Claim
 from onward.wire.live_state import Probe
 from onward.wire.masking import mask
 from onward.wire.offers import HandOff
+from onward.wire.wording import because
 
 # A handoff has room for 64 statements. These are the newest of each kind; the recovery package has all.
 CITED_STEPS, CITED_ARTIFACTS, CITED_NOTES = 14, 8, 8
@@ -72,9 +73,7 @@ def claims_from_record(ledger: Ledger, workflow: Workflow, scope_id: str, steps:
     ]
     dead_ends = [note.view for note in notes_of(ledger, workflow) if note.view.kind == "dead_end"]
     notes += [("Dead end", each.text, each.reason) for each in dead_ends[-CITED_NOTES // 2 :]]
-    claims += [
-        declared(f"{kind}: {text}" + (f" (because: {reason})" if reason else "")) for kind, text, reason in notes
-    ]
+    claims += [declared(because(f"{kind}: {text}", reason)) for kind, text, reason in notes]
     if context and context.body.context_summary:
         claims.append(declared(context.body.context_summary))
     return claims

@@ -18,6 +18,7 @@ from onward.rules.scopes import Scope
 from onward.wire.base import stamp
 from onward.wire.handoff import AskHint, Hint
 from onward.wire.handoff_scopes import GetReport, Subtree
+from onward.wire.wording import spoken
 
 HINT_BYTES = 2000
 MAX_REPORT_BYTES = 10 * 1_048_576
@@ -122,7 +123,7 @@ def markdown(whole: dict[str, Any]) -> str:
         )
     for entry in whole["scopes"]:
         scope, content = entry["scope"], entry["content"]
-        said = [("Summary", scope["summary"]), ("Status", entry["status"].replace("_", " "))]
+        said = [("Summary", scope["summary"]), ("Status", spoken(entry["status"]))]
         if content:
             said += [("Objective", content["objective"]), *(("State", each["text"]) for each in content["state"])]
             said += [("Next action", content["next_action"]["text"])] if content["next_action"] else []

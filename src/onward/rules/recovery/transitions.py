@@ -12,6 +12,7 @@ from onward.rules.recovery.events import emit
 from onward.rules.recovery.model import Claim, Hold, Workflow
 from onward.wire.base import SECOND, stamp, stamp_or_none
 from onward.wire.recovery import ClaimStatus
+from onward.wire.wording import spoken
 
 MAX_BACK_OFF_SECONDS = 300
 
@@ -65,7 +66,7 @@ def lose(ledger: Ledger, workflow: Workflow, trigger: str, ended: Claim | None) 
     tally(ledger, workflow, "lost")
     by_clock = trigger != "explicit_failure"
     if by_clock:
-        summary = f"The receiver was lost ({trigger.replace('_', ' ')}), so how far it got is unknown."
+        summary = f"The receiver was lost ({spoken(trigger)}), so how far it got is unknown."
         closing.report_outcome(ledger, workflow, "unknown", summary, author=closing.ONWARD)
     spends = not (workflow.name and workflow.progressed)
     if spends and ended and not ended.resumed:
