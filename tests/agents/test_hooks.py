@@ -9,7 +9,7 @@ import pytest
 from tests.support.checkouts import Checkout
 from tests.support.conversations import Conversation
 from tests.support.processes import ONWARD, environment, free_port
-from tests.support.waiting import PATIENCE_SECONDS
+from tests.support.waiting import PATIENCE_SECONDS, at_once
 from tests.support.work import Held
 
 pytestmark = pytest.mark.only_on("sqlite")
@@ -22,6 +22,7 @@ def apply(checkout, conversation, *arguments):
     )
 
 
+@pytest.mark.only_on("sqlite", "postgresql")
 def test_edits_outlive_a_usage_limit_and_reach_another_agent_in_another_clone(talk, works, first, second, tmp_path):
     claude, codex = talk("claude", first), talk("codex", second)
     assert claude("SessionStart", source="startup") == ""
@@ -78,9 +79,12 @@ def test_nothing_is_stored_for_a_question_or_again_for_an_unchanged_checkout(ser
     claude.edits({}, prompt="What does this do?")
     assert works() == []
 
-    claude.edits({"app.py": "edited"})
+    first.write({"app.py": "edited"})
+    at_once([lambda: claude("PostToolUse")] * 3)  # as after tools that ran in parallel
+    assert len(works()) == 1
+
     events = server.call("get_stats").events_total
-    claude.edits({"debug.log": "ignored"})
+    claude.edits({"debug.log": "ignored", "app.py": "edited"})
     assert server.call("get_stats").events_total == events
 
 

@@ -65,6 +65,18 @@ def test_work_is_handed_off_questioned_accepted_and_finished(server, over_http, 
 
 
 @on_sqlite
+def test_work_that_nobody_offered_can_be_accepted_with_no_revision(over_http, agent):
+    bob = over_http("bob")
+    agent("hand_off", next_action="Send them")
+    assert "`revision`" in bob.refused("acknowledge", name="billing", decision="accept", attest=EVERYTHING)
+    agent("open_work", name="billing", take_over=True)
+    agent("pause_work")
+    assert "bob accepted this work. On it" in bob("acknowledge", name="billing", decision="accept", message="On it")
+    bob("finish_work", summary="Could not", outcome="failed")
+    assert "billing (free)" in agent("find_work")
+
+
+@on_sqlite
 def test_an_offer_can_be_declined_or_taken_back(over_http, agent):
     agent("hand_off", next_action="Send them")
     assert "take it back" in over_http("bob").refused("open_work", name="billing", take_over=True)

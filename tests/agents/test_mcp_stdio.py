@@ -42,6 +42,14 @@ def test_with_no_server_a_killed_agent_is_succeeded_at_once_and_the_work_is_hand
         assert client.take().name == "other"  # a server that ends in good order frees its work
 
 
+def test_the_second_toolset_is_served_on_stdio_too(new_client, tmp_path):
+    client = new_client().over_stdio("--tools", "handoff", cwd=tmp_path)
+    scope_id = client.result("resolve_scope_binding").structured_content["scope_id"]
+    client("capture_content_source", scope_id=scope_id, source_id="log", content="one")
+    conflict = client.refused("capture_content_source", scope_id=scope_id, source_id="log", content="two")
+    assert conflict.startswith("HTTP 409") and "source_conflict" in conflict
+
+
 @on_sqlite
 def test_the_listing_is_small_and_flat_on_both_transports(new_client, over_http, first):
     down = new_client().over_stdio(cwd=first.root, url=f"http://127.0.0.1:{free_port()}")
@@ -71,16 +79,18 @@ def test_hooks_and_tools_share_one_lease_and_a_handoff_checks_the_checkout(
     assert "refunds.py" in claude("SessionStart", source="compact")
     assert [(work.name == "refunds", work.lease_generation) for work in works()] == [(False, 1), (True, 1)]
 
-    first.write({"refunds.py": "changed since the last hook"})
+    first.write({"refunds.py": "changed since the last hook", ".env": "stays behind"})
+    (first.root / "README.md").unlink()
     claude_tools("hand_off", to="codex", next_action="Test it")
     assert claude("Stop") == "" and len(works()) == 2
 
     assert "`acknowledge`" in codex("SessionStart")
     acceptance = {"name": "refunds", "revision": 1, "decision": "accept", "attest": ["capability", "authorization"]}
-    assert "Drift" in codex_tools.refused("acknowledge", **acceptance)
+    assert "file refunds.py" in codex_tools.refused("acknowledge", **acceptance)
     codex_tools("restore_changes", work="refunds")
     codex("PostToolUse")
     codex_tools("acknowledge", **acceptance)
+    (first.root / ".env").unlink()
     assert (second.files(), second.head) == (first.files(), first.head)
     codex.edits({"test_refunds.py": "new"})
     codex_tools("finish_work", summary="Tested")

@@ -58,9 +58,9 @@ class Cli:
         return Use("Bash", {"command": command}) if self.host == "claude" else Use("exec_command", {"cmd": command})
 
     @contextmanager
-    def running(self, prompt, *script, where=("--user",), under=()):
+    def running(self, prompt, *script, where=("--user",), under=(), options=()):
         with ScriptedModel(*script) as model:
-            (self.home / ".codex").mkdir(parents=True)
+            (self.home / ".codex").mkdir(parents=True, exist_ok=True)
             (self.home / ".codex/config.toml").write_text(CODEX_OFFLINE.format(root=self.checkout.root, url=model.url))
             place = {"cwd": self.checkout.root, "env": self.env | {"ANTHROPIC_BASE_URL": model.url}}
             subprocess.run([*ONWARD, "install", self.host, *where], check=True, **place)
@@ -69,7 +69,7 @@ class Cli:
                 "codex": ["codex", "exec", "--dangerously-bypass-hook-trust", "--sandbox", "workspace-write", prompt],
             }[self.host]
             with subprocess.Popen(
-                [*under, *command], stdin=subprocess.DEVNULL, start_new_session=True, **place
+                [*under, *command, *options], stdin=subprocess.DEVNULL, start_new_session=True, **place
             ) as process:
                 try:
                     yield model, process
@@ -155,6 +155,7 @@ def test_a_project_install_saves_the_work_of_a_model_that_never_calls_a_tool(
         assert process.wait(PATIENCE_SECONDS) == 0
 
     assert "Add refunds" in model.heard(0) and second.read("app.py") == "edited\n"
+    assert not (second.root / ".mcp.json").exists()
     assert works()[0].hold.note == "Its conversation ended."
 
 
@@ -177,3 +178,21 @@ def test_a_worker_resumes_unattended_after_a_limit_if_that_was_chosen(
 
     assert "this conversation holds the work" in model.heard(0) and second.read("app.py") == "edited\n"
     assert len(works()) == 1
+
+
+@pytest.mark.settings(clock=None)
+def test_claude_code_has_its_brief_and_its_work_after_compaction(server, database, works, first, user_home):
+    claude = Cli("claude", first, user_home, {"ONWARD_DATABASE": database})
+
+    def converse(prompt, *script, options=("--continue",)):
+        with claude.running(prompt, *script, options=options) as (model, process):
+            assert process.wait(PATIENCE_SECONDS) == 0
+        return model
+
+    opening = claude.tool("open_work", name="refunds", objective="Add refunds")
+    converse("Add refunds", opening, claude.tool("record_progress", dead_ends=["The v1 API"]), "Later.", options=())
+    converse("/compact", "<summary>Nothing much.</summary>")
+    model = converse("Go on", claude.tool("finish_work", summary="Done"), "Done.")
+
+    assert "Nothing much" in model.heard(0) and "- The v1 API" in model.heard(0)
+    assert [work.status for work in works()] == ["completed"]

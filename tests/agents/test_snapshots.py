@@ -64,6 +64,7 @@ def test_secrets_large_files_and_other_repositories_are_left_out_and_named(first
     left_out = {
         ".env": "PASSWORD=hunter2",
         "deploy/server.pem": "x",
+        ".mcp.json": "{}",
         "settings.py": f"TOKEN = '{TOKEN}'\n",
         "notes.txt": "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "b3Blbn" * 12 + "\n",
         "cache.db": b"\0" + f" {TOKEN}".encode(),
@@ -94,6 +95,13 @@ def test_commits_that_hold_such_a_file_travel_as_changes_without_it(first, secon
     assert second.head == base and second.git("status", "--short") == "?? good.py"
 
 
+def test_deleting_a_large_file_is_a_large_change(origin):
+    origin.write({"big": b"x" * 6_000_000}).commit()
+    (origin.root / "big").unlink()
+    snapshot = capture(origin.root, since=origin.head)
+    assert (snapshot.patch, snapshot.left_out) == (b"", ["big (too large)"])
+
+
 def test_a_secret_that_was_committed_and_then_removed_stays_behind(first):
     first.write({"a.py": TOKEN}).commit()
     first.write({"a.py": "clean"}).commit()
@@ -117,6 +125,13 @@ def test_local_changes_are_never_overwritten(first, second, name):
     second.write({name: "mine", ".git/info/exclude": "ignored.txt\ncommitted.py\n"})
 
     refused_unchanged(second, capture(first.root), name)
+
+
+def test_a_local_change_that_is_the_same_is_not_in_the_way(first, second):
+    same = {"README.md": "same", "scratch.txt": "same"}
+    first.write({"committed.py": "x"}).commit()
+    carry(first.write(same | {"app.py": "edited"}), second.write(same))
+    assert second.files() == first.files()
 
 
 def test_other_local_changes_and_commits_are_kept(first, second):

@@ -151,4 +151,5 @@ def _is_trusted(hooks_file: Path) -> bool:
         trusted = installing.read(files_of("codex", None).servers).get("hooks", {}).get("state", {})
     except Error:
         return False
-    return any(key.startswith(f"{hooks_file}:") for key in trusted)
+    events = {key.split(":")[-3].replace("_", "") for key in trusted if key.startswith(f"{hooks_file}:")}
+    return events >= {event.lower() for event in HOSTS["codex"].events}

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import DecodeError, msgpack
 
 from onward.coding.checkout import branch_of, commit_of
-from onward.coding.snapshot import Snapshot
+from onward.coding.snapshot import Snapshot, parts_of
 from onward.errors import Error
 from onward.git import GitError, changed_paths, git
 
@@ -24,7 +24,14 @@ def restore(root: Path, content: bytes) -> str:
     if head and not commit_of(root, head):
         _unpack(root, snapshot)
     has_commits = head is None or (here is not None and _is_ancestor(root, head, here))
-    in_the_way = _local_changes(root, patch) if patch else []
+    paths = paths_in(root, patch)
+    if in_the_way := _local_changes(root, paths):  # those that are the very same change can be passed over
+        parts = dict(zip(paths, parts_of(patch), strict=False))
+        for path in in_the_way:
+            if path in parts and _succeeds(root, *APPLY, "--check", "--reverse", stdin=parts[path]):
+                del parts[path]
+        patch = b"".join(parts.values())
+        in_the_way = _local_changes(root, paths_in(root, patch))
     fits = has_commits and not in_the_way and _succeeds(root, *APPLY, "--check", stdin=patch)
     if has_commits and (not patch or (not fits and _succeeds(root, *APPLY, "--check", "--reverse", stdin=patch))):
         return f"Already here: {snapshot.summary}"
@@ -52,14 +59,18 @@ def _unpack(root: Path, snapshot: Snapshot) -> None:
         raise _refused(f"its commits cannot be added here. Run `git fetch`, and try again. {error}") from None
 
 
-def _local_changes(root: Path, patch: bytes) -> list[str]:
-    """Those of the patch's paths that are changed here, or that exist without git knowing: ignored files too."""
-    counted = git(root, *APPLY, "--numstat", "-z", stdin=patch).split(b"\0")[:-1]
-    paths = {os.fsdecode(entry.split(b"\t", 2)[2]) for entry in counted}
+def paths_in(root: Path, patch: bytes) -> list[str]:
+    counted = git(root, *APPLY, "--numstat", "-z", stdin=patch).split(b"\0")[:-1] if patch else []
+    paths = list(dict.fromkeys(os.fsdecode(entry.split(b"\t", 2)[2]) for entry in counted))
     if outside := [path for path in paths if Path(path).is_absolute() or {"..", ".git"} & {*Path(path).parts}]:
         raise _refused(f"it names {outside[0]!r}, which is outside the working tree. Do not trust this save.")
-    unknown = git(root, "ls-files", "-z", "--others", "--", *paths).split(b"\0")[:-1]
-    return sorted(paths.intersection(changed_paths(root)).union(map(os.fsdecode, unknown)))
+    return paths
+
+
+def _local_changes(root: Path, paths: list[str]) -> list[str]:
+    """Those of the paths that are changed here, or that exist without git knowing: ignored files too."""
+    unknown = git(root, "ls-files", "-z", "--others", "--", *paths).split(b"\0")[:-1] if paths else []
+    return sorted(set(paths).intersection(changed_paths(root)).union(map(os.fsdecode, unknown)))
 
 
 def _move(root: Path, head: str, here: str | None, branch: str | None) -> str:

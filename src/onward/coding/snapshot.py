@@ -20,6 +20,9 @@ from onward.git import ask, changed_paths, git
 MAX_FILE_BYTES, MAX_PATCH_BYTES, MAX_PACK_BYTES = 5 * 1_048_576, 16 * 1_048_576, 8 * 1_048_576
 MAX_FILES, MAX_COMMITS, MAX_NAMED = 2000, 200, 200
 SECRET, LARGE, NO_ROOM = "looks like a secret", "too large", "no room left"
+LOCAL = "this checkout's own agent settings"
+# Untracked, these hold one machine's paths and perhaps its keys, and the other checkout has its own.
+AGENT_SETTINGS = re.compile(r"\.mcp\.json\Z|\.claude/settings|\.codex/|\.(claude|agents)/skills/onward/")
 
 Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?\Z")]
 
@@ -36,7 +39,7 @@ class Snapshot(Struct):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.commits or self.patch or self.left_out)
+        return not (self.commits or self.patch or any(LOCAL not in each for each in self.left_out))
 
     @property
     def summary(self) -> str:
@@ -59,7 +62,7 @@ def capture(root: Path, since: str | None = None) -> Snapshot:
             snapshot.head = snapshot.base
             committed = git(root, "diff-tree", "-r", "-z", "--name-only", _tree(root, snapshot.base), head)
             paths = sorted({*paths, *_names(committed)})
-    if kept := _choose(root, paths, snapshot.left_out):
+    if kept := _choose(root, snapshot, paths):
         _make_patch(root, snapshot, kept)
     if (more := len(snapshot.left_out) - MAX_NAMED) > 0:
         snapshot.left_out[MAX_NAMED:] = [f"{more} more"]
@@ -104,18 +107,23 @@ def _pack_commits(root: Path, snapshot: Snapshot, unpushed: list[str]) -> bool:
     return False
 
 
-def _choose(root: Path, paths: list[str], left_out: list[str]) -> list[str]:
+def _choose(root: Path, snapshot: Snapshot, paths: list[str]) -> list[str]:
     """When not all fit, tracked files come first, then those near the top: a forgotten build folder comes last."""
     sizes = {path: (root / path).lstat().st_size if os.path.lexists(root / path) else 0 for path in paths}
-    if len(paths) > MAX_FILES or sum(sizes.values()) > MAX_PATCH_BYTES:
-        untracked = set(_names(git(root, "ls-files", "-z", "--others", "--exclude-standard")))
-        paths = sorted(paths, key=lambda path: (path in untracked, path.count("/"), sizes[path]))
+    untracked = set(_names(git(root, "ls-files", "-z", "--others", "--exclude-standard"))) if paths else set()
+    # A patch holds what a file was, too, so deleting a large one is a large change.
+    if snapshot.head and (tracked := [path for path in paths if path.isprintable() and path not in untracked]):
+        asked = os.fsencode("".join(f"{snapshot.head}:{path}\n" for path in tracked))
+        earlier = git(root, "cat-file", "--batch-check=%(objectsize)", stdin=asked).splitlines()
+        sizes |= {path: max(sizes[path], int(was)) for path, was in zip(tracked, earlier, strict=True) if was.isdigit()}
     kept: list[str] = []
     room = MAX_PATCH_BYTES
-    for path in paths:
+    for path in sorted(paths, key=lambda path: (path in untracked, path.count("/"), sizes[path])):
         file = root / path
         if is_secret_name(path):
             why = SECRET
+        elif path in untracked and AGENT_SETTINGS.match(path):
+            why = LOCAL
         elif not file.is_symlink() and os.path.lexists(file / ".git"):
             why = "another repository"
         elif sizes[path] > MAX_FILE_BYTES:
@@ -128,7 +136,7 @@ def _choose(root: Path, paths: list[str], left_out: list[str]) -> list[str]:
             kept.append(path)
             room -= sizes[path]
             continue
-        left_out.append(f"{_shown(path)} ({why})")
+        snapshot.left_out.append(f"{_shown(path)} ({why})")
     return kept
 
 
@@ -151,11 +159,8 @@ def _make_patch(root: Path, snapshot: Snapshot, paths: list[str]) -> None:
         aside("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=present)
         changed = _names(aside("diff-index", "--cached", "-z", "--name-only", tree))
         patch = aside("diff-index", "--cached", "--binary", "--patch", tree)
-    # A file that changed its type has two parts under one header.
-    parts = groupby(re.split(rb"(?m)^(?=diff --git )", patch)[1:], key=lambda part: part.partition(b"\n")[0])
     kept, room = [], MAX_PATCH_BYTES * 5 // 4  # binary content grows by a quarter
-    for path, (_, group) in zip(changed, parts, strict=True):
-        part = b"".join(group)
+    for path, part in zip(changed, parts_of(patch), strict=True):
         is_opaque = b"\nGIT binary patch\n" in part and path in present and not (root / path).is_symlink()
         if len(part) > room:
             snapshot.left_out.append(f"{_shown(path)} ({LARGE})")
@@ -165,6 +170,12 @@ def _make_patch(root: Path, snapshot: Snapshot, paths: list[str]) -> None:
             kept.append(part)
             room -= len(part)
     snapshot.files, snapshot.patch = len(kept), b"".join(kept)
+
+
+def parts_of(patch: bytes) -> list[bytes]:
+    """One for each file. A file that changed its type has two pieces under the same header."""
+    pieces = filter(None, re.split(rb"(?m)^(?=diff --git )", patch))
+    return [b"".join(group) for _, group in groupby(pieces, key=lambda piece: piece.partition(b"\n")[0])]
 
 
 def _is_file(root: Path, path: str) -> bool:

@@ -6,6 +6,8 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from onward import fingerprint
+from onward.wire.live_state import Probe
 from onward.wire.work import HeldWork
 
 
@@ -41,9 +43,13 @@ class Holder(ABC):
         """What new work is created with."""
         return {}
 
-    async def save(self, *, handing_off: bool = False) -> None:
+    async def save(self) -> None:
         """Save the checkout, where that is this holder's job."""
         return
+
+    async def live_state(self) -> list[Probe]:
+        """What the receiver of a handoff should find."""
+        return fingerprint.take(self.root, git=True) if self.root else []
 
     def restored(self) -> None:
         """The checkout has changed, but not by the agent's edits."""

@@ -8,18 +8,22 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from onward.client import AsyncClient
+from onward import fingerprint
+from onward.client import AsyncClient, connect_async
 from onward.client.lease import Lease, Moment
 from onward.coding import state as states
 from onward.coding.checkout import commit_of, repository_tag
 from onward.coding.conversation import Conversation
+from onward.coding.restoring import paths_in
 from onward.errors import Error, LeaseLost
 from onward.git import GitError
 from onward.mcp.holders import Held, Holder
 from onward.settings import Settings
+from onward.wire.live_state import Probe
 from onward.wire.views import WorkflowView
 from onward.wire.work import WORK_LEASE_SECONDS, HeldWork
 
+PROBED_FILES = 400
 WATCH_SECONDS = 0.5
 POINTER_LEAD_SECONDS = 60  # how long before this process a host's first hook may have run
 
@@ -33,8 +37,6 @@ class ProcessHolder(Holder):
 
     async def client(self) -> AsyncClient:
         """Connects when first needed, so that a server that is down is a tool's error and not a failed start."""
-        from onward.client import connect_async
-
         self._client = self._client or await connect_async(agent=self._agent, timeout=10)
         return self._client
 
@@ -201,12 +203,18 @@ class ConversationHolder(ProcessHolder):
         news, state.news = state.news, ""
         raise Error(f"Nothing was done. {news}", "NOT_HELD") if news else not_held()
 
-    async def save(self, *, handing_off: bool = False) -> None:
-        if handing_off:
-            await self._conversation.save(anyway=True)
-        else:
-            with suppress(GitError):  # the next hook tries again, and reports it
-                await self._conversation.save()
+    async def save(self) -> None:
+        with suppress(GitError):  # the next hook tries again, and reports it
+            await self._conversation.save()
+
+    async def live_state(self) -> list[Probe]:
+        """If the save leaves something out, no receiver could match the whole checkout: only what was saved."""
+        snapshot = await self._conversation.save(anyway=True)
+        if not snapshot.left_out:
+            return await super().live_state()
+        paths = [path for path in paths_in(self.root, snapshot.patch) if path.isprintable() and len(path) <= 1000]
+        files = fingerprint.observe(self.root, [Probe("file", path) for path in paths[:PROBED_FILES]])
+        return [Probe("git_commit", "HEAD", snapshot.head or "none"), *files]
 
     def restored(self) -> None:
         if self._conversation.state.holding is None:

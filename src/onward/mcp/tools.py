@@ -278,10 +278,9 @@ class HandOff(HoldersTool, kw_only=True):
     omissions: Annotated[Lines, Meta(description="What you did not do or did not check", max_length=16)] = []
 
     async def act(self, holder: Holder, held: Held) -> str:
-        await holder.save(handing_off=True)
         omissions = [line for line in self.omissions if line.strip()]
         said = {"to": self.to or None, "next_action": self.next_action, "omissions": omissions}
-        probes = fingerprint.take(holder.root, git=True) if holder.root else []
+        probes = await holder.live_state()
         handoff: HandoffView = await write(holder, held, "hand_off_work", HandoffView, fingerprint=probes, **said)
         holder.drop(held)
         return (
