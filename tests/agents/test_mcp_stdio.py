@@ -6,6 +6,7 @@ import signal
 import pytest
 
 import onward
+from tests.support.agents import seconds_between
 from tests.support.conversations import Conversation
 from tests.support.processes import free_port
 from tests.support.waiting import eventually
@@ -108,7 +109,12 @@ def test_work_that_a_hook_opened_is_free_as_soon_as_its_host_is_killed(server, t
     tools = claude.with_mcp(new_client())
     claude.edits({"app.py": "edited"}, prompt="Add refunds")
     [work] = works()
-    eventually(lambda: server.call("get_active_claim", workflow_id=work.id).renewal_count)
+
+    def is_renewed_by_the_mcp_server():
+        claim = server.call("get_active_claim", workflow_id=work.id)
+        return seconds_between(claim.last_renewed_at or claim.created_at, claim.expires_at) < 60
+
+    eventually(is_renewed_by_the_mcp_server)
     claude("Stop", last_assistant_message="Half done")  # this must leave the lease tied to the MCP server
     tools.signal()
 
