@@ -41,6 +41,19 @@ def test_what_a_checkpoint_lists_as_completed_is_not_granted_as_an_effect(ada):
     has(ok(holder.send("effects/begin", name="charge")), state="granted")
 
 
+@pytest.mark.parametrize("ending", ["claims/release", "fail", "pause", "handoff", "taken over"])
+def test_the_settle_time_counts_from_when_a_live_holder_let_go(server, ada, ending):
+    holder = Held(ada, lease_seconds=3600)
+    ok(holder.send("effects/begin", name="charge"))
+    server.elapse(100)
+    if ending == "taken over":
+        Held(ada, take_over=True)
+    else:
+        ok(holder.send(ending, **({} if ending == "pause" else {"reason": "Stopping"})))
+    [doubt] = holder.read("recovery-package")["doubts"]
+    assert doubt["settles_in_seconds"] == pytest.approx(30, abs=1)
+
+
 def test_did_not_happen_is_trusted_only_after_the_holder_has_been_silent_for_the_settle_time(server, ada, bob):
     old = Held(ada, lease_seconds=10)
     ok(old.send("effects/begin", name="charge"))

@@ -381,3 +381,13 @@ def test_a_word_that_is_not_one_of_the_choices_is_refused_with_the_choices(clien
         client.call("list_workflows", status="running")
     with pytest.raises(onward.Error, match="timed_out"):
         client.work("job").complete(checks={"tests": "ok"})
+
+
+@pytest.mark.only_on("sqlite")
+def test_a_holder_inside_an_effect_is_heard_from_within_the_settle_time_however_long_its_lease(client):
+    with client.work("job", lease_seconds=3600) as work:
+
+        def wait_for_renewals(key):
+            eventually(lambda: client.call("get_active_claim", workflow_id=work.id)["renewal_count"] > 1)
+
+        work.effect("charge", wait_for_renewals, settle_seconds=1)

@@ -36,6 +36,7 @@ class Lease:
         self.on_lost: list[Callable[[], object]] = []
         self.was_lost = self._is_ending = False
         self.effects_running = 0
+        self._pace = seconds  # it is renewed three times in this long
         self._asked, self._renewed = asked, renewed
         self._timer: asyncio.TimerHandle | None = None
         self._renewing: asyncio.Task[None] | None = None
@@ -61,6 +62,12 @@ class Lease:
             self.require_unended()
             since = Moment.now(self.channel)
             await self._renew(waiting)
+
+    def speak_within(self, seconds: float) -> None:
+        """Renew often enough that a live holder is never silent for so long."""
+        if seconds and max(seconds, 1) < self._pace:
+            self._pace = max(seconds, 1)
+            self.channel.soon(self._schedule)
 
     def require_unended(self) -> None:
         if ended := self.ended:
@@ -132,7 +139,7 @@ class Lease:
             self.channel.leases.discard(self)
         elif self._renewing is None:
             # Rounded down to a common beat, so that many leases are renewed in one frame and one commit.
-            beat = self.seconds / 30
+            beat = self._pace / 30
             due = (self._asked.monotonic // beat + 10) * beat - time.monotonic() if self.is_certain else 0
             self._timer = self.channel.loop.call_later(max(due, at_least), self.renew_now)
 

@@ -107,6 +107,7 @@ class Steps:
                 intent = decode(await self._write("begin_effect", terms), type=Intent)
                 if intent.state == "granted":
                     # A successor counts the settle time from our last word, so most of it must still lie ahead.
+                    lease.speak_within(settle_seconds)
                     await lease.confirm_lately(self._waiting, asked, max(settle_seconds / 3, 5))
                     return await self._act(name, fn, intent, not_done, type)  # type: ignore[no-any-return]
                 if intent.doubt is None:

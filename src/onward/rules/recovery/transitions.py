@@ -32,6 +32,10 @@ def note_progress(workflow: Workflow, now: int) -> None:
 
 def end_claim(ledger: Ledger, workflow: Workflow, status: ClaimStatus, reason: str) -> Claim | None:
     """End the active claim, if there is one, and return it."""
+    if status == "released" and workflow.doubts:  # it was not lost, so it may have been acting until now
+        workflow.doubts = tuple(
+            replace(each, alive_at=ledger.now) if each.running else each for each in workflow.doubts
+        )
     if (lease := workflow.lease) is None:
         return None
     ended = workflow.claim = replace(lease, status=status, released_at=ledger.now, release_reason=reason)
