@@ -1,5 +1,6 @@
 """The examples of the how-to pages run as printed, with stand-ins for the user's own programs and database."""
 
+import json
 import re
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from onward.cli import main
 from onward.operations.table import OPERATIONS
 from tests.support.checkouts import Checkout
+from tests.support.mcp_clients import McpClient
 from tests.support.pages import PAGES, examples
 from tests.support.shell import Shell, ended
 from tests.support.work import Held
@@ -101,6 +103,15 @@ def test_the_operations_page(shell, server, ada, database):
     reviewed = sh(shell, restoring + reviewing + pruning, ONWARD_DATABASE="onward.db", ELSEWHERE="onward.db")
     assert "'charge bob' is recorded as done" in reviewed and "Removed 0 workflows" in reviewed
     assert "Restored 1 workflow" in sh(shell, moving.partition("onward serve")[0], ELSEWHERE="moved.db")
+
+
+def test_the_mcp_page(shell, server, ada):
+    on_stdio, over_http = (json.loads(each)["mcpServers"]["onward"] for each in examples("docs/mcp.md", "json"))
+    url = over_http["url"].replace("http://127.0.0.1:8000", server.url)
+
+    with McpClient() as here, McpClient() as there:
+        for client in (here.over_stdio(*on_stdio["args"][1:], cwd=shell.folder), there.over_http(url, ada.key)):
+            assert client("find_work").startswith("No unfinished work")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,6 +8,7 @@ from datetime import datetime
 import click
 
 from onward.wire.masking import mask
+from onward.wire.wording import printable as printable
 
 # Greedy up to the last `@`, because people leave `@` and `/` unescaped in passwords.
 _PASSWORD = re.compile(r"(\w://[^\s:/]*:)\S*(?=@)|([?&]\w*password=)[^\s&]*")
@@ -17,11 +18,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def without_passwords(text: str) -> str:
     return mask(_PASSWORD.sub(r"\1\2***", text))
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, line breaks included."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def one_line(message: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from onward.errors import Error
 from onward.wire.base import Page
 from onward.wire.views import ArtifactView, WorkflowView
+from onward.wire.wording import printable, spoken
 from onward.wire.work import Brief, HeldWork
 
 SAVE_PREFIX = "uncommitted-"
@@ -27,7 +28,7 @@ async def unfinished(api: Api, statuses: Iterable[str] = OPEN_STATUSES, **filter
     return sorted(found, key=lambda workflow: (workflow.status == "recoverable", workflow.updated_at), reverse=True)
 
 
-async def reopen(api: Api, workflow: WorkflowView, **terms: Any) -> HeldWork:
+async def wake_and_open(api: Api, workflow: WorkflowView, **terms: Any) -> HeldWork:
     """Open work that may be paused. Waking it first, unlike taking it over, can never fence a live holder."""
     if is_paused(workflow):
         await api.call("wake_work", workflow_id=workflow.id)
@@ -79,7 +80,7 @@ async def brief_of(api: Api, workflow_id: str, budget: int, *, saved_as: str = "
 def entry(workflow: WorkflowView) -> str:
     state: str = "free" if workflow.status == "recoverable" else workflow.status
     if hold := workflow.hold:
-        state = "handed off" if is_handed_off(workflow) else hold.reason.replace("_", " ")
+        state = "handed off" if is_handed_off(workflow) else spoken(hold.reason)
         state += f" to {', '.join(hold.agent_ids)}" if hold.agent_ids else ""
         state += f" until {hold.until[:19]}Z" if hold.until else ""
         state += f": {hold.note[:120]}" if hold.note else ""
@@ -90,5 +91,5 @@ def entry(workflow: WorkflowView) -> str:
 
 def untrusted(entries: Iterable[str], longest: int = LONGEST_ENTRY) -> str:
     """Agents' text, fenced as the brief fences it: one line each, so that none can close the block."""
-    escaped = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:longest]) for text in entries)
+    escaped = (printable(text[:longest]) for text in entries)
     return "```untrusted\n" + "".join(f"- {text[:longest]}\n" for text in escaped) + "```\n"

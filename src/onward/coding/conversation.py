@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from onward.coding import state as states
-from onward.coding.briefing import SAVE_PREFIX, Api, is_paused, reopen, saves_of, unfinished
+from onward.coding.briefing import SAVE_PREFIX, Api, is_paused, saves_of, unfinished, wake_and_open
 from onward.coding.checkout import commit_of, repository_tag
 from onward.coding.snapshot import Snapshot, capture
 from onward.coding.state import Holding
@@ -73,7 +73,7 @@ class Conversation:
             is_free = workflow.status == "recoverable" and workflow.lease_generation == holding.generation
             if is_free and not holding.lent:
                 with suppress(Busy):
-                    held = await reopen(self.api, workflow, lease_seconds=seconds)
+                    held = await wake_and_open(self.api, workflow, lease_seconds=seconds)
                     holding.token, holding.generation = held.lease_token, held.workflow.lease_generation
                     state.keeper = 0
                     self.store()
@@ -176,7 +176,7 @@ class Conversation:
             is_at_rest = self._checkout_tag() in workflow.tags and note.startswith(AT_REST)
             if is_at_rest and (superseded or note != self._resting(self.snapshot())):
                 with suppress(Busy):
-                    token, why = (await reopen(self.api, workflow)).lease_token, "Its checkout has moved on."
+                    token, why = (await wake_and_open(self.api, workflow)).lease_token, "Its checkout has moved on."
                     await self.api.call("complete_work", workflow_id=workflow.id, lease_token=token, summary=why)
             else:
                 rest.append(workflow)

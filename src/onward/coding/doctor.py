@@ -1,7 +1,6 @@
 """Checks a set-up by using it: the store, git, and each host's settings, MCP server and hooks."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -19,7 +18,7 @@ from onward.coding.hooks import trouble_file
 from onward.coding.hosts import HOSTS, files_of
 from onward.errors import Error
 from onward.git import git, root_of
-from onward.settings import Settings
+from onward.settings import Settings, server_url
 from onward.wire.admin import Identity
 
 PATIENCE_SECONDS = 30
@@ -63,7 +62,7 @@ def examine(folder: Path) -> Iterator[Finding]:
 
 
 def _store() -> Finding:
-    url = os.environ.get("ONWARD_URL", "").strip()
+    url = server_url()
     try:
         place = url or Settings.from_environment().target
         with connect(link=False, timeout=5) as client:

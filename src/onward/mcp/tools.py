@@ -6,7 +6,16 @@ from msgspec import Meta, Struct
 
 from onward import fingerprint
 from onward.client.handoffs import observe_artifacts
-from onward.coding.briefing import brief_of, entry, fetch_save, is_handed_off, is_paused, reopen, unfinished, untrusted
+from onward.coding.briefing import (
+    brief_of,
+    entry,
+    fetch_save,
+    is_handed_off,
+    is_paused,
+    unfinished,
+    untrusted,
+    wake_and_open,
+)
 from onward.coding.checkout import TAG_PREFIX
 from onward.coding.restoring import restore
 from onward.errors import Error
@@ -143,7 +152,7 @@ class OpenWork(Tool, kw_only=True):
         if is_handed_off(workflow):
             await self._require_accepted(holder, workflow)
         wait = 0 if self.take_over or workflow.hold else RECONNECT_SECONDS
-        work = await reopen(holder, workflow, take_over=self.take_over, wait_seconds=wait, **holder.terms())
+        work = await wake_and_open(holder, workflow, take_over=self.take_over, wait_seconds=wait, **holder.terms())
         if work.lease_token is None:
             return "This work is complete. New work needs a new name.\n\n" + await brief(holder, workflow.id)
         return await opened(holder, work, f"You hold this work{', which was paused' * is_paused(workflow)}.")
@@ -336,7 +345,7 @@ class Acknowledge(Tool, kw_only=True):
         """An agent that was killed or reached a limit made no offer, so there is no receipt to give: only a note."""
         if workflow.status == "completed" or await holder.holds(workflow.id):
             return await OpenWork(name=workflow.id).run(holder)
-        work: HeldWork = await reopen(holder, workflow, wait_seconds=RECONNECT_SECONDS, **holder.terms())
+        work: HeldWork = await wake_and_open(holder, workflow, wait_seconds=RECONNECT_SECONDS, **holder.terms())
         note = {"kind": "remark", "text": f"{work.workflow.current_agent_id} accepted this work. {self.message}"[:4000]}
         await write(holder, Held(workflow.id, work.lease_token or ""), "add_notes", notes=[note])
         return await opened(holder, work, "Accepted, with no handoff to check against. You hold this work.")

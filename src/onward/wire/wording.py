@@ -37,6 +37,11 @@ ENDINGS = {
 }
 
 
+def printable(text: str) -> str:
+    """Spells out control characters, line breaks included."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
 def spoken(name: str) -> str:
     return name.replace("_", " ")
 
