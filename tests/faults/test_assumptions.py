@@ -84,13 +84,20 @@ def test_a_host_that_does_not_answer_is_passed_over(start_server, database, prox
 
 
 @pytest.mark.only_on("postgresql")
-def test_slow_searches_leave_connections_for_writes_and_other_reads(server, ada, database):
+def test_slow_searches_hold_up_no_read_and_slow_reads_no_renewal(server, ada, database):
     store = server.service.store
     searches = [server.loop.submit(store.scan("SELECT pg_sleep(50)")) for _ in range(20)]
     eventually(lambda: run_sql(database, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
-    has(ada.read(ada.start()), status="active")
+    work = ada.abandon()
+    token = ada.take_over(work)
+    has(ada.read(work), status="active")
+
+    searches += [server.loop.submit(store.fetch("SELECT pg_sleep(4)")) for _ in range(20)]
+    eventually(lambda: len(run_sql(database, "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")) >= 4)
+    ok(server.agent("bob").get(f"{API}/agents/me"))
+    ok(ada.act(work, "claims/renew", lease_token=token))
     for search in searches:
-        assert search.cancel()
+        search.cancel()
 
 
 @pytest.mark.only_on("sqlite")

@@ -24,6 +24,8 @@ async def read(
     origin: Origin,
     needs: Sequence[Slot] = (),
     rows: Iterable[Row] = (),
+    *,
+    urgent: bool = False,
 ) -> T:
     """Run a rule that only looks, given any `rows` already in hand.
 
@@ -32,23 +34,26 @@ async def read(
     batch = committer.new_batch(committer.clock(committer.store.estimated_clock()))
     batch.stored.update(((type(row), row.key()), row) for row in rows)
     missing = Missing(needs)
-    while not batch.changed:
-        await load(committer.store, batch, set(missing.slots), set(missing.prefixes))
-        ledger = Ledger(batch, origin)
-        try:
-            answer = rule(ledger)
-        except Missing as more:
-            missing = more.with_traceback(None)  # which would keep this frame, and its rows, until a collection
-        except Gone as gone:
-            raise Unavailable("Work was pruned while it was being read; if this repeats, run `onward verify`") from gone
-        except Refusal:
-            if not batch.changed:
-                raise
-        else:
-            ledger.keep()
-            if not batch.changed:
-                committer.publish(batch)
-                return answer
+    async with committer.store.reader(urgent=urgent) as reader:
+        while not batch.changed:
+            await load(reader, batch, set(missing.slots), set(missing.prefixes))
+            ledger = Ledger(batch, origin)
+            try:
+                answer = rule(ledger)
+            except Missing as more:
+                missing = more.with_traceback(None)  # which would keep this frame, and its rows, until a collection
+            except Gone as gone:
+                raise Unavailable(
+                    "Work was pruned while it was being read; if this repeats, run `onward verify`"
+                ) from gone
+            except Refusal:
+                if not batch.changed:
+                    raise
+            else:
+                ledger.keep()
+                if not batch.changed:
+                    committer.publish(batch)
+                    return answer
     return await committer.submit(rule, origin, needs)
 
 

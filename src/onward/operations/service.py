@@ -32,7 +32,7 @@ class Service:
         self.started_at = time.monotonic()
         self.handling = 0
         self.turns: WeakValueDictionary[bytes, asyncio.Lock] = WeakValueDictionary()
-        self._callers: dict[str, Caller] = {}
+        self._callers: dict[str, asyncio.Task[Caller | None]] = {}
         self._callers_until = 0.0
         committer.observers.append(self._after_commit)
         self.store.on_hint = self.wakeups.wake
@@ -44,12 +44,12 @@ class Service:
         if time.monotonic() > self._callers_until:
             self._callers, self._callers_until = {}, time.monotonic() + keys.KEY_MEMORY_SECONDS
         known = self._callers  # if these are forgotten while we read, what we read is forgotten with them
-        caller = known.get(api_key)
-        if caller is None:
-            caller = await read(self.committer, partial(keys.identify, key_hash=keys.hash_secret(api_key)), ONWARD)
-            if caller is not None:
-                known[api_key] = caller
-        return caller
+        lookup = known.get(api_key)  # one for all the requests that come with this key
+        if lookup is None:
+            rule = partial(keys.identify, key_hash=keys.hash_secret(api_key))
+            lookup = known[api_key] = asyncio.create_task(read(self.committer, rule, ONWARD, urgent=True))
+            lookup.add_done_callback(partial(_forget_unless_found, known, api_key))
+        return lookup.result() if lookup.done() else await asyncio.shield(lookup)
 
     def prepare(
         self, operation: Operation, body: bytes, origin: Origin, idempotency_key: str = "", api_key: str = ""
@@ -73,6 +73,11 @@ class Service:
             self.store.hint()
         if keys.KEYS_CHANGED in batch.notices:
             self._callers_until = 0
+
+
+def _forget_unless_found(known: dict[str, Any], api_key: str, lookup: "asyncio.Task[Caller | None]") -> None:
+    if lookup.cancelled() or lookup.exception() or lookup.result() is None:
+        del known[api_key]
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -109,6 +109,10 @@ class Store(Reader):
     @abstractmethod
     def hint(self) -> None:
         """Tell other processes, if there is a way, to look for work now and not at their next poll."""
+
+    def reader(self, *, urgent: bool = False) -> AbstractAsyncContextManager[Reader]:
+        """For several reads in a row, so that the rows of the first do not wait in memory for a turn at the next."""
+        return nullcontext(self)
 
     def estimated_clock(self) -> int:
         """The database's time without asking it. Good enough to show ages, never to decide."""

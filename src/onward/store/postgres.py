@@ -31,8 +31,9 @@ log = logging.getLogger("onward")
 
 CONNECT_SECONDS, QUERY_SECONDS, SCAN_SECONDS, HINT_SECONDS = 3, 5, 120, 0.05
 LONG_SECONDS = 900  # for each statement of a long transaction
-# Transactions have connections of their own, so that no number of reads or slow searches holds up a renewal.
-WRITERS, READERS, SCANS = 3, 5, 2
+# A renewal needs its key and a transaction. Each has connections of its own, so that no other read holds it up.
+POOL_SIZES = {"transactions": 3, "urgent reads": 2, "reads": 4}
+SCANS = 2  # of the reads
 BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
 SET LOCAL lock_timeout = '1s';
@@ -186,8 +187,7 @@ class Postgres(Store):
         super().__init__()
         self.schema = schema
         self.types: dict[tuple[str, str], str] = {}
-        self._readers: Any = None
-        self._writers: Any = None
+        self._pools: dict[str, Any] = {}
         self._scans = asyncio.Semaphore(SCANS)
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_due = asyncio.Event()
@@ -226,11 +226,12 @@ class Postgres(Store):
         try:
             options: Any = {"connect": self._connect, "init": learn_array_types, "reset": keep_nothing}
             # With any minimum, asyncpg reconnects in the background and logs a traceback for each try.
-            self._readers = await asyncpg.create_pool(min_size=0, max_size=READERS, **options)
-            self._writers = await asyncpg.create_pool(min_size=0, max_size=WRITERS, **options)
-            await self._readers.release(await self._readers.acquire())  # to fail with the cause, if it is going to
+            for use, size in POOL_SIZES.items():
+                self._pools[use] = await asyncpg.create_pool(min_size=0, max_size=size, **options)
+            pool = self._pools["reads"]
+            await pool.release(await pool.acquire())  # to fail with the cause, if it is going to
             if not await self.is_current(self) and migrate:
-                async with self._readers.acquire() as raw, raw.transaction(isolation="read_committed"):
+                async with pool.acquire() as raw, raw.transaction(isolation="read_committed"):
                     await self.apply_migrations(Connection(self, raw, SCAN_SECONDS))
         except (OSError, ValueError, pg.PostgresError, pg.InterfaceError, pg.InternalClientError) as error:
             cause = str(error).splitlines()[0] if str(error) else "no answer"
@@ -270,7 +271,7 @@ class Postgres(Store):
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        for pool in filter(None, (self._readers, self._writers)):
+        for pool in self._pools.values():
             with suppress(*OUTAGES):
                 await asyncio.wait_for(pool.close(), CONNECT_SECONDS)
 
@@ -282,8 +283,8 @@ class Postgres(Store):
         return int((await reader.fetch("SELECT coalesce(max(version), 0) FROM migrations"))[0][0])
 
     @asynccontextmanager
-    async def _connection(self, timeout: float = QUERY_SECONDS, begin: str = "") -> AsyncIterator[Connection]:
-        pool, raw, is_ready = self._writers if begin else self._readers, None, False
+    async def _connection(self, use: str, timeout: float = QUERY_SECONDS, begin: str = "") -> AsyncIterator[Connection]:
+        pool, raw, is_ready = self._pools[use], None, False
         try:
             raw = await pool.acquire(timeout=CONNECT_SECONDS + 0.5)  # longer, so that a host's own timeout is seen
             if begin:
@@ -310,15 +311,18 @@ class Postgres(Store):
                     await pool.release(raw, timeout=CONNECT_SECONDS)
 
     async def fetch(self, sql: str, *values: Any) -> Records:
-        async with self._connection() as connection:
+        async with self._connection("reads") as connection:
             return await connection.fetch(sql, *values)
 
+    def reader(self, *, urgent: bool = False) -> AbstractAsyncContextManager[Reader]:
+        return self._connection("urgent reads" if urgent else "reads")
+
     async def scan(self, sql: str, *values: Any) -> Records:
-        async with self._scans, self._connection(SCAN_SECONDS) as connection:
+        async with self._scans, self._connection("reads", SCAN_SECONDS) as connection:
             return await connection.fetch(sql, *values)
 
     async def select(self, table: Table, keys: list[Key]) -> Records:
-        async with self._connection() as connection:
+        async with self._connection("reads") as connection:
             return await connection.select(table, keys)
 
     def transaction(self, *, long: bool = False) -> AbstractAsyncContextManager[Transaction]:
@@ -332,7 +336,7 @@ class Postgres(Store):
 
     @asynccontextmanager
     async def _begun(self, begin: str, timeout: float) -> AsyncIterator[Transaction]:
-        async with self._connection(timeout, begin) as connection:
+        async with self._connection("transactions", timeout, begin) as connection:
             try:
                 yield connection
             except Exception as error:
