@@ -53,7 +53,7 @@ HARM = [
     ),
     (
         "DELETE FROM queue WHERE tag = 'grants'",
-        "workflow {waiting}: its row ('grants', '{waiting}') in queue is missing",
+        "workflow {waiting}: its row ('{waiting}', 'grants') in queue is missing",
     ),
     ("INSERT INTO queue VALUES ('', '{billing}', 's', 0, 0, 0, 1)", "queue row  {billing}: it should not be there"),
     ("DELETE FROM work_names WHERE name = 'billing'", "in work_names is missing"),
