@@ -55,7 +55,7 @@ HARM = [
         "DELETE FROM queue WHERE tag = 'grants'",
         "workflow {waiting}: its row ('{waiting}', 'grants') in queue is missing",
     ),
-    ("INSERT INTO queue VALUES ('', '{billing}', 's', 0, 0, 0, 1)", "queue row  {billing}: it should not be there"),
+    ("INSERT INTO queue VALUES ('', '{billing}', 's', 0, 0, 0, 1)", "queue row {billing} : it should not be there"),
     ("DELETE FROM work_names WHERE name = 'billing'", "in work_names is missing"),
     ("DELETE FROM workflow_tags WHERE tag = 'money'", "in workflow_tags is missing"),
     ("INSERT INTO key_owners VALUES ('hash', 'ada')", "key_owners row hash: it should not be there"),
