@@ -102,7 +102,7 @@ def test_a_backup_with_wrong_contents_is_refused_whole_or_restored_for_verify_to
         row = random.choice(rows)
         place = random.choice((-1, random.randrange(len(row))))
         row[place] = random.choice(
-            (None, "", "a\0b", "{}", "[" * 5000, random.randbytes(4000).hex(), -1, 2**63, 2**64 - 1, b"\xff")
+            (None, "", "a\0b", "{}", '{"a":' * 5000, random.randbytes(4000).hex(), -1, 2**63, 2**64 - 1, b"\xff")
         )
         rows += [row] * (random.random() < 0.1)
         (tmp_path / "wrong").write_bytes(sealed(frames))
@@ -112,4 +112,8 @@ def test_a_backup_with_wrong_contents_is_refused_whole_or_restored_for_verify_to
             target = new_database()
         else:
             assert restored.output.startswith("Error: ")
+    frames = frames_of(good)
+    dict(frames[1:])["counters"][0][-1] = 2**63
+    (tmp_path / "wrong").write_bytes(sealed(frames))
+    assert "is damaged" in care("restore", target, tmp_path / "wrong").output
     done("restore", target, tmp_path / "backup")  # no refusal has left anything there

@@ -104,7 +104,7 @@ class WorkflowDossier(Dossier):
         which = f"event {self._found['events']}"
         try:
             view = _event(event.body)
-        except DecodeError:
+        except (DecodeError, RecursionError):
             return f"{which} cannot be read, and breaks the hash chain"
         if view.event_type == "checkpoint_created":
             self._announced.update(f"{view.checkpoint_version} {view.metadata.get('content_checksum')}".encode())

@@ -55,7 +55,7 @@ async def prune(settings: Settings, older_than_seconds: int, progress: Progress,
             await pruning.find_live_handoffs()
             await pruning.prune_workflows(progress)
             await pruning.prune_files(progress)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise Error(f"Pruning stopped at a damaged row ({error}). Run `onward verify`.") from None
         return pruning.result
 

@@ -53,6 +53,8 @@ async def restore(settings: Settings, path: Path, progress: Progress, *, hold: b
                 await store.apply_migrations(transaction)
                 on_hold = await _hold_unfinished(transaction, settings, header.taken_at, progress) if hold else 0
                 workflows = await count_rows(transaction, ["workflows"])
+        except OverflowError:
+            raise archive.damaged("it holds a number that no database can store") from None
         except Conflict as conflict:
             raise Error(f"Nothing was restored: {conflict}. Is something else using {store.description}?") from None
         return Restored(store.description, stamp(header.taken_at), workflows, on_hold)
@@ -77,7 +79,7 @@ async def _hold_unfinished(transaction: Transaction, settings: Settings, taken_a
                 try:
                     workflows = [msgspec.json.decode(body, type=Workflow) for body in bodies]
                     await _review(transaction, batch, workflows, taken_at)
-                except (msgspec.DecodeError, Gone) as error:
+                except (msgspec.DecodeError, RecursionError, Gone) as error:
                     raise Error(
                         f"Nothing was restored: the database was damaged before this backup ({error}). Use an earlier "
                         "one, or restore with --no-hold, start no server, and run `onward verify` to find the damage."

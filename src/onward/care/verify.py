@@ -99,7 +99,7 @@ class Audit:
     def _decode(self, table: Table, record: dict[str, Any]) -> Row | None:
         try:
             row = table.row([record["body"]]) if table.is_document else msgspec.convert(record, table.kind)
-        except (msgspec.DecodeError, TypeError) as error:
+        except (msgspec.DecodeError, RecursionError, TypeError) as error:
             self._report.add(_subject(table, [record[name] for name in table.key]), f"it cannot be read: {error}")
             return None
         if table.is_document:
@@ -175,7 +175,7 @@ class Audit:
         for record in await self._reader.select(table, list(set(keys))):
             try:
                 row = table.row(record)
-            except (msgspec.DecodeError, TypeError):
+            except (msgspec.DecodeError, RecursionError, TypeError):
                 continue  # it is reported when its own table is read
             found[row.key()] = row
         return found
