@@ -33,7 +33,7 @@ class Sender:
 
     def __init__(self, server):
         self.server, self.ada = server, server.agent("ada")
-        self._greedy, self._made = server.agent("greedy"), 0
+        self._greedy, self._made, self._strangers = server.agent("greedy"), 0, 0
 
     def create(self, **fields):
         return self.ada.post(WORKFLOWS, json={"title": "t", "objective": "o"} | fields).status_code
@@ -94,6 +94,11 @@ class Sender:
         count, self._made = total - self._made, total
         return self.many("who_am_i", [{}] * count, self._greedy.key)
 
+    def strangers(self, total):
+        count, self._strangers = total - self._strangers, total
+        status = max(self.ada.get(WORKFLOWS, headers={"Authorization": ""}).status_code for _ in range(count))
+        return 200 if status == 401 else status  # within the limit, only the key is found wanting
+
     def scopes(self, depth):
         parent = None
         for _ in range(depth):
@@ -136,6 +141,7 @@ CASES = {
         s.ada.post(f"{API}/work/open", json={"name": fresh("work"), "wait_seconds": n}).status_code
     ),
     "Requests with one key, in a minute": Sender.requests,
+    "Requests with no valid key from one address, in a minute": Sender.strangers,
     "Name or title": lambda s, n: s.create(title="x" * n),
     "Objective": lambda s, n: s.create(objective="x" * n),
     "Tags": lambda s, n: s.create(tags=numbers(n)),
@@ -166,9 +172,8 @@ CASES = {
     "Probes in a fingerprint": lambda s, n: s.act("handoff", fingerprint=probes(n)),
     "Scopes above a scope": Sender.scopes,
 }
-# These need a slow disk or another host, or are refused in another way. Their tests stand beside their features.
+# These need a slow disk or another host, or have no exact edge. Their tests stand beside their features.
 ELSEWHERE = {
-    "Requests with no valid key from one address, in a minute",
     "Writes that wait for a commit",
     "Artifact that is fetched to verify it",
     "Name of an upload to S3",
@@ -208,6 +213,14 @@ def test_notes_are_limited_by_their_size_too(sender):
     statuses = [sender.ada.act(work, "notes", lease_token=work.token, **plan).status_code for plan in plans]
     assert statuses == [200] * 133 + [422]
     work.do("fail", reason="The successor must still be able to read them")
+
+
+def test_a_report_past_the_limit_is_refused(sender):
+    desks = [sender.desk() for _ in range(21)]
+    for desk in desks:
+        desk.commit(state=[claim("x" * 8192)] * 64)
+    selection = {"mode": "exact", "scope_ids": [desk.scope_id for desk in desks]}
+    assert sender.ada.post("/v1/handoff-reports/get", json={"selection": selection}).status_code == 413
 
 
 def test_a_frame_past_the_limit_closes_only_its_link(sender):

@@ -15,6 +15,7 @@ from onward.operations.table import GROUPS, OPERATIONS
 from onward.settings import Settings
 from onward.version import __version__
 from onward.wire.codes import CODES
+from onward.wire.handoff_scopes import ReportReply
 from onward.wire.protocols import HANDOFF
 
 Json = dict[str, Any]
@@ -101,7 +102,12 @@ def _responses(operation: Operation, schema_of: dict[Any, Json]) -> Json:
     content: Json = {"application/json": {"schema": schema_of[operation.output]}}
     if operation.output is bytes:
         content = {"application/octet-stream": {}}
+    elif operation.output is ReportReply:
+        either = {"anyOf": [schema_of[ReportReply], {"type": "object", "description": "With `download`: the report."}]}
+        content = {"application/json": {"schema": either}, "text/markdown": {}}
     responses: Json = {str(operation.status): {"description": "Success.", "content": content}}
+    if "if_none_match" in operation.header_fields:
+        responses["304"] = {"description": "The revision is the one that `If-None-Match` names."}
     examples: dict[int, Json] = {}
     protocol = operation.protocol
     for name in _error_codes(operation):
