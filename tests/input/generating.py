@@ -128,6 +128,8 @@ class Generator:
     def _edge(self, kind):
         random, kind = self.random, plain(kind, self.random)
         match kind:
+            case types.StrType() if random.random() < 0.2:
+                return "a\0b"  # SQLite stores it, and PostgreSQL does not
             case types.StrType() if random.random() < 0.5:
                 # Four bytes each, which do not compress: the largest that an index entry can get.
                 length = min(kind.max_length or 3000, 10_000) + (random.random() < 0.1)
