@@ -302,6 +302,9 @@ class Postgres(Store):
             if raw is not None:
                 with suppress(pg.InterfaceError):
                     raw.terminate()  # handing it back would wait for a database that may never answer
+                if isinstance(error, TimeoutError):  # if it has vanished, each idle connection would cost this long too
+                    for each in self._pools.values():
+                        await each.expire_connections()
             if isinstance(error, asyncio.CancelledError):
                 raise
             raise Unavailable(f"The database cannot be used ({type(error).__name__})") from error
