@@ -103,10 +103,15 @@ class Fleet(ExitStack):
     def audit(self, *, may_evict=False):
         """Let the work end, then hold the database against the ledgers."""
         (self.folder / "closed").touch()
+        living = {agent.pid for agent in self.agents}
 
         def has_ended():
             assert all(agent.poll() is None for agent in self.agents), self._output()
-            return not run_sql(self.database, "SELECT id FROM workflows WHERE status <> 'completed'")
+            if run_sql(self.database, "SELECT id FROM workflows WHERE status <> 'completed'"):
+                return False
+            # A live agent that is still inside a job has yet to say how it ended.
+            said = Counter(line.what for path in self._ledgers() for line in _read(path) if line.pid in living)
+            return said["held"] == said["completed"] + said["evicted"]
 
         eventually(has_ended, 120)
         with onward.connect(self.database) as client:
