@@ -37,9 +37,15 @@ class Command:
 
     __slots__ = ("answer", "error", "future", "give_up_at", "needs", "origin", "rule", "size")
 
-    def __init__(self, rule: Callable[[Ledger], Any], origin: Origin, needs: Sequence[Slot], size: int) -> None:
-        self.rule, self.origin, self.needs, self.size = rule, origin, needs, size
-        self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+    def __init__(
+        self,
+        rule: Callable[[Ledger], Any],
+        origin: Origin,
+        needs: Sequence[Slot],
+        size: int,
+        future: "asyncio.Future[Any]",
+    ) -> None:
+        self.rule, self.origin, self.needs, self.size, self.future = rule, origin, needs, size, future
         self.answer: Any = None
         self.error: Error | None = None
         self.give_up_at = 0.0
@@ -69,6 +75,7 @@ class Committer:
         self._unanswered: set[Command] = set()
         self._waiting_bytes = 0
         self._arrived, self._idle = asyncio.Event(), asyncio.Event()
+        self._loop = asyncio.get_running_loop()
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -100,7 +107,7 @@ class Committer:
             raise Unavailable("This server has stopped writing")
         if self.is_full(8 if urgent else 1):
             raise overloaded()
-        command = Command(rule, origin, needs, size)
+        command = Command(rule, origin, needs, size, self._loop.create_future())
         self._unanswered.add(command)
         self._waiting_bytes += size
         self._enqueue(command, first=urgent)
@@ -154,7 +161,9 @@ class Committer:
                 if commands := self._next_batch():
                     await self._commit_or_split(commands)
                 self._idle.set()
-                await asyncio.sleep(0)  # a batch on SQLite may never yield, and answers must get out
+                # A batch on SQLite may never yield. Answers take two turns of the loop to get out.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
         except Exception:
             log.exception("The committer has died")
         finally:
@@ -279,7 +288,7 @@ class Committer:
             self._fail([command], Unavailable("Nothing was saved: another transaction is keeping this record locked"))
         else:
             pause = 0.002 + (now + CONTENTION_SECONDS - command.give_up_at) / 20
-            asyncio.get_running_loop().call_later(pause, lambda: self._enqueue(command, first=True))
+            self._loop.call_later(pause, lambda: self._enqueue(command, first=True))
 
     def _fail(self, commands: list[Command], error: Error) -> None:
         for command in commands:

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 from starlette.types import Receive, Scope, Send
 
-from onward.engine.committer import MAX_BATCH_COMMANDS, overloaded
+from onward.engine.committer import overloaded
 from onward.errors import Error, Refusal
 from onward.operations.call import Call, finished_reply, refusal_reply
 from onward.operations.operation import Operation, Reply
@@ -24,6 +24,9 @@ from onward.wire.link import CANCEL, FULL_FRAME_BYTES, PATH, Answer, Request
 # Past either, the link is not read until answers have gone out, and the sender's own socket holds it back.
 MAX_UNANSWERED, MAX_UNANSWERED_BYTES = 4096, 16 * 1_048_576
 MAX_READING = 8  # handlers and reads at once, besides those that wait: their answers may be large
+# A frame is started in parts. Then the client works on the answers to one while we commit the next, and one huge
+# frame keeps no other link waiting.
+REQUESTS_IN_A_TURN = 32
 SETTLED_SECONDS = 1  # no younger link is sent elsewhere, in case there is nowhere else
 
 _decode = msgspec.msgpack.Decoder(list[Request]).decode
@@ -103,8 +106,8 @@ class Link:
             if sending.done():
                 return
             self._start(request, caller)
-            if not place % MAX_BATCH_COMMANDS:
-                await asyncio.sleep(0)  # one huge frame must not keep the committer and other links waiting
+            if not place % REQUESTS_IN_A_TURN:
+                await asyncio.sleep(0)
 
     def _holds_too_much(self) -> bool:
         return self._unanswered_bytes >= MAX_UNANSWERED_BYTES or self._room.refuses(self._unanswered_bytes)

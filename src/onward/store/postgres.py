@@ -1,7 +1,7 @@
 """PostgreSQL: one truth for many servers.
 
-Nothing here relies on a connection's state between transactions (no prepared statements, no search path, no
-session locks), so a pooler in transaction mode may stand in between.
+Nothing here relies on a connection's state between transactions (no search path, no session locks, and prepared
+statements only on a direct connection), so a pooler in transaction mode may stand in between.
 """
 
 import asyncio
@@ -40,6 +40,10 @@ SET LOCAL lock_timeout = '1s';
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'
 """
+# A batch finds rows by key. A plan that was kept from when a table was small must not go on scanning it.
+BY_KEY = "; ".join(
+    f"SET LOCAL {name} = off" for name in ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit")
+)
 UNHURRIED = "SET LOCAL idle_in_transaction_session_timeout = '15min'; SET LOCAL statement_timeout = 0"
 CONFLICTS = (pg.UniqueViolationError, pg.TransactionRollbackError, pg.LockNotAvailableError)
 OUTAGES = (
@@ -91,6 +95,12 @@ def _respell(sql: str, schema: str) -> str:
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
+async def _is_direct(raw: Any) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    status: str = await raw.execute(f"SELECT WHERE pg_backend_pid() = {raw.get_server_pid()}", timeout=QUERY_SECONDS)
+    return status == "SELECT 1"
+
+
 class Connection(Transaction):
     def __init__(self, store: "Postgres", raw: Any, timeout: float) -> None:
         self.store, self.raw, self.timeout = store, raw, timeout
@@ -133,21 +143,24 @@ class Connection(Transaction):
         parts: list[str] = []
         arrays: list[Any] = []
 
-        def insert(table: Table, rows: list[tuple[Any, ...]], on_conflict: str) -> None:
-            source = self._unnest(table, table.columns)
-            parts.append(f"INSERT INTO {table.name} ({', '.join(table.columns)}) SELECT * FROM {source} {on_conflict}")
-            arrays.extend(zip(*rows, strict=True))
-
         for table, keys in writes.deletes.items():
             source = self._unnest(table, table.key)
             parts.append(f"DELETE FROM {table.name} WHERE ({', '.join(table.key)}) IN (SELECT * FROM {source})")
             arrays.extend(zip(*keys, strict=True))
         for table, pairs in writes.updates.items():
-            setting = ", ".join(f"{column} = excluded.{column}" for column in table.columns if column not in table.key)
-            replacing = f"ON CONFLICT ({', '.join(table.key)}) DO UPDATE SET {setting}"
-            insert(table, [table.values(after) for _, after in pairs], replacing)
-        for table, rows in writes.inserts.items():
-            insert(table, [table.values(row) for row in rows], table.on_conflict)
+            changes, rows = zip(*(table.change(before, after) for before, after in pairs), strict=True)
+            differs = [any(flags) for flags in zip(*set(changes), strict=True)]
+            sent = [differs[place] or column in table.key for place, column in enumerate(table.columns)]
+            columns = tuple(itertools.compress(table.columns, sent))
+            setting = ", ".join(f"{column} = k.{column}" for column in itertools.compress(table.columns, differs))
+            matching = " AND ".join(f"t.{column} = k.{column}" for column in table.key)
+            source = f"{self._unnest(table, columns)} AS k({', '.join(columns)})"
+            parts.append(f"UPDATE {table.name} t SET {setting} FROM {source} WHERE {matching}")
+            arrays.extend(itertools.compress(zip(*rows, strict=True), sent))
+        for table, new_rows in writes.inserts.items():
+            source, names = self._unnest(table, table.columns), ", ".join(table.columns)
+            parts.append(f"INSERT INTO {table.name} ({names}) SELECT * FROM {source} {table.on_conflict}")
+            arrays.extend(zip(*map(table.values, new_rows), strict=True))
         await self.fetch(
             f"WITH {', '.join(f'w{place} AS ({part})' for place, part in enumerate(parts))} SELECT", *arrays
         )
@@ -224,10 +237,11 @@ class Postgres(Store):
             await raw.execute("ROLLBACK", timeout=CONNECT_SECONDS)
 
         try:
-            options: Any = {"connect": self._connect, "init": learn_array_types, "reset": keep_nothing}
+            options: Any = {"init": learn_array_types, "reset": keep_nothing}
             # With any minimum, asyncpg reconnects in the background and logs a traceback for each try.
             for use, size in POOL_SIZES.items():
-                self._pools[use] = await asyncpg.create_pool(min_size=0, max_size=size, **options)
+                connect = self._connect_for_batches if use == "transactions" else self._connect
+                self._pools[use] = await asyncpg.create_pool(min_size=0, max_size=size, connect=connect, **options)
             pool = self._pools["reads"]
             await pool.release(await pool.acquire())  # to fail with the cause, if it is going to
             if not await self.is_current(self) and migrate:
@@ -239,12 +253,22 @@ class Postgres(Store):
         await self._learn_types(self)
         self._tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._send_hints())]
 
-    async def _connect(self, *_arguments: Any, **_options: Any) -> Any:
+    async def _connect_for_batches(self, *_arguments: Any, **_options: Any) -> Any:
+        """Planning a batch's statements takes longer than running them, so keep the plans where that is safe."""
+        raw, is_direct = await self._connect(plans=200), False
+        try:
+            is_direct = await _is_direct(raw)
+        finally:
+            if not is_direct:
+                raw.terminate()
+        return raw if is_direct else await self._connect()
+
+    async def _connect(self, *_arguments: Any, plans: int = 0, **_options: Any) -> Any:
         """asyncpg has one timeout for all of a URL's hosts, so a host that does not answer must go to the back."""
         for _ in range(len(self._hosts)):
             first, url = self._hosts[0], ",".join(self._hosts).join(self._around_hosts)
             try:
-                return await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=0)
+                return await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=plans)
             except TimeoutError:
                 if self._hosts[0] == first:
                     self._hosts.rotate(-1)
@@ -329,7 +353,7 @@ class Postgres(Store):
             return await connection.select(table, keys)
 
     def transaction(self, *, long: bool = False) -> AbstractAsyncContextManager[Transaction]:
-        return self._begun(f"{BEGIN}; {UNHURRIED}", LONG_SECONDS) if long else self._begun(BEGIN, QUERY_SECONDS)
+        return self._begun(f"{BEGIN}; {UNHURRIED if long else BY_KEY}", LONG_SECONDS if long else QUERY_SECONDS)
 
     def snapshot(self) -> AbstractAsyncContextManager[Reader]:
         return self._begun(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {UNHURRIED}", LONG_SECONDS)
@@ -365,8 +389,8 @@ class Postgres(Store):
             try:
                 raw = await self._connect()
                 try:
-                    if await raw.fetchval("SELECT pg_backend_pid()", timeout=QUERY_SECONDS) != raw.get_server_pid():
-                        return  # a pooler, which would leave LISTEN on a connection that others use
+                    if not await _is_direct(raw):
+                        return  # a pooler would leave LISTEN on a connection that others use
                     await raw.add_listener(self.schema, lambda *_: self.on_hint())
                     while not raw.is_closed():
                         await asyncio.sleep(1)

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from functools import cache
-from operator import ne
 from pathlib import Path
 from typing import Any
 
@@ -73,9 +72,8 @@ class Connection(Transaction):
             # SQLite rewrites the index of every column that is set, changed or not, so set only those that changed.
             groups: dict[tuple[bool, ...], list[tuple[Any, ...]]] = {}
             for before, after in pairs:
-                values = table.values(after)
-                old = (*before.columns(), None) if table.is_document else table.values(before)
-                groups.setdefault(tuple(map(ne, old, values)), []).append(values)
+                changed, values = table.change(before, after)
+                groups.setdefault(changed, []).append(values)
             for changed, rows in groups.items():
                 run(_update(table, changed), rows)
         for table, new_rows in writes.inserts.items():
@@ -281,8 +279,8 @@ def _insert(table: Table) -> str:
 
 @cache
 def _update(table: Table, changed: tuple[bool, ...]) -> str:
-    """Takes all of the row's values. The last column is always set, so that the statement counts them all."""
+    """Takes all of the row's values. It counts them all, because the last column is always set."""
     equals = {column: f"{column} = ?{place}" for place, column in enumerate(table.columns, 1)}
-    setting = [column for column, differs in zip(table.columns, (*changed[:-1], True), strict=True) if differs]
+    setting = [column for column, differs in zip(table.columns, changed, strict=True) if differs]
     assignments, key = ", ".join(map(equals.__getitem__, setting)), " AND ".join(map(equals.__getitem__, table.key))
     return f"UPDATE {table.name} SET {assignments} WHERE {key}"

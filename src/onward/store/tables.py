@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import ne
 from typing import Any
 
 from msgspec.json import Decoder, encode
@@ -36,6 +37,12 @@ class Table:
 
     def values(self, row: Row) -> tuple[Any, ...]:
         return (*row.columns(), encode(row).decode()) if self.is_document else astuple(row)
+
+    def change(self, before: Row, after: Row) -> tuple[tuple[bool, ...], tuple[Any, ...]]:
+        """Which columns to set, and the new values of all. The last is always set, so there is something to set."""
+        values = self.values(after)
+        old = before.columns() if self.is_document else astuple(before)[:-1]
+        return (*map(ne, old, values), True), values
 
 
 WORKFLOW_COLUMNS = (

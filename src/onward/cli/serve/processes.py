@@ -1,6 +1,7 @@
 """The life of `onward serve`: start-up, worker processes and signals."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -26,8 +27,15 @@ log = logging.getLogger("onward.serve")
 log.setLevel(logging.INFO)  # At any log level, the user must learn where the server and the first key are.
 
 
-def run(settings: Settings, workers: int) -> None:
+def _prepare_process(settings: Settings) -> None:
     start_logging(settings)
+    # A batch keeps thousands of objects alive at once, and by default each 700 would start a collection.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def run(settings: Settings, workers: int) -> None:
+    _prepare_process(settings)
     # Each agent takes a descriptor, and the usual allowance is 256 or 1,024.
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -103,7 +111,7 @@ def _work(settings: Settings, listener: socket) -> None:
         loop.add_reader(supervisor.sentinel, orphaned)  # A killed supervisor must not leave the port taken.
         await _serve(settings, listener, stop)
 
-    start_logging(settings)
+    _prepare_process(settings)
     try:
         uvloop.run(serve_while_supervised())
     except Error as error:
