@@ -161,9 +161,9 @@ class Committer:
                 if commands := self._next_batch():
                     await self._commit_or_split(commands)
                 self._idle.set()
-                # A batch on SQLite may never yield. Answers take two turns of the loop to get out.
-                await asyncio.sleep(0)
-                await asyncio.sleep(0)
+                if self._arrived.is_set():  # a batch on SQLite may never yield, and answers take two turns to get out
+                    await asyncio.sleep(0)
+                    await asyncio.sleep(0)
         except Exception:
             log.exception("The committer has died")
         finally:

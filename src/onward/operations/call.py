@@ -145,7 +145,9 @@ class Call:
             ledger.seal = attempt.seal
             answer = rule(ledger, request, *extra)
             body = encode(answer)
-            remember(ledger, attempt, body, answer.id if operation.replay_lasts else None)
+            remember(
+                ledger, attempt, b"" if operation.reply_again else body, answer.id if operation.replay_lasts else None
+            )
             return Reply(body, replayed=False)
 
         needs = operation.needs(request)
@@ -169,9 +171,11 @@ class Call:
         return await read(self.service.committer, self._replay_in, self.origin)
 
     def _replay_in(self, ledger: Ledger) -> Reply | None:
-        body = self._attempt and earlier_reply(ledger, self._attempt)
-        if not body:
+        body = earlier_reply(ledger, self._attempt) if self._attempt else None
+        if body is None:
             return None
+        if self.operation.reply_again:
+            body = encode(self.operation.reply_again(ledger, self.request))
         if self.operation.on_replay:
             self.operation.on_replay(ledger, self.request, body)
         return Reply(body, replayed=True)

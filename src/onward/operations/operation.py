@@ -53,6 +53,7 @@ class Operation:
     counted: bool = True  # against the rate limit, which must never cost an agent its work
     token_compared: bool = True  # whether `lease_token` tells one idempotent request from another
     replay_lasts: bool = False  # its idempotency record lasts as long as the workflow
+    reply_again: Callable[[Ledger, Any], Any] | None = None  # finds the reply in what was stored, so no copy is kept
     on_replay: Callable[[Ledger, Any, bytes], None] | None = None  # may refuse to replay
 
     @cached_property

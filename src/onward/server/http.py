@@ -155,6 +155,7 @@ class Http:
             await self._app(scope, exchange.receive, exchange.send)
         finally:
             exchange.hold(0)
+            del scope["onward"]  # a cycle, which would keep every request for the garbage collector
         if exchange.status:
             method, seconds = scope["method"] if scope["method"] in METHODS else "other", time.perf_counter() - began
             self._metrics.request_answered(method, exchange.route, exchange.status, seconds)

@@ -176,7 +176,8 @@ OPERATIONS = [
     Operation(
         "create_checkpoint", f"POST {W}/checkpoints", "Record progress on top of the current checkpoint.",
         "write", wire.CreateCheckpoint, views.CheckpointView, checkpoints.create_checkpoint, needs=its_workflow,
-        status=201, token_compared=False, example={"parent_version": 1, **CHECKPOINT},
+        status=201, token_compared=False, reply_again=checkpoints.created_by,
+        example={"parent_version": 1, **CHECKPOINT},
         errors=f"{HOLDER_ERRORS} UNSUPPORTED_SCHEMA_VERSION STALE_CHECKPOINT_VERSION",
     ),
     Operation(

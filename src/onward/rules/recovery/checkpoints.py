@@ -52,6 +52,10 @@ def create_checkpoint(ledger: Ledger, request: CreateCheckpoint) -> CheckpointVi
     return append_checkpoint(ledger, changing(ledger, workflow), request)
 
 
+def created_by(ledger: Ledger, request: CreateCheckpoint) -> CheckpointView:
+    return get_checkpoint(ledger, OnCheckpoint(workflow_id=request.workflow_id, version=request.parent_version + 1))
+
+
 def require_known_schema(ledger: Ledger, body: CheckpointDraft) -> None:
     supported = ledger.settings.checkpoint_schema_versions
     if body.schema_version not in supported:
