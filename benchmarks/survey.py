@@ -106,11 +106,11 @@ def mcp_calls(caller: Caller, work: onward.Work) -> Calls:
         assert not reply["result"].get("isError"), reply
         return reply["result"]["content"][0]["text"]
 
-    handle = HANDLE.search(tool("open_work", name=next(_names)))[0]
+    handle = HANDLE.search(tool("open_work", name=next(_names), objective="Be timed"))[0]
     return {
         "find_work": lambda: tool("find_work"),
         "find_work, a brief": lambda: tool("find_work", name=work.name),
-        "open_work": lambda: tool("open_work", name=next(_names)),
+        "open_work": lambda: tool("open_work", name=next(_names), objective="Be timed"),
         "record_progress": lambda: tool(
             "record_progress", handle=handle, done=[next(_names)], decisions=[next(_names)]
         ),

@@ -129,8 +129,9 @@ class Sqlite(Store):
                 reader.db.set_busy_timeout(LOCK_WAIT_SECONDS * 1000)  # readers wait only while a log is recovered
             is_current = await self.is_current(self._reader)
             await self._when_unlocked(
+                "PRAGMA page_size = 8192;"  # rows of 1 to 2 kB would leave a quarter of the default page empty
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 67108864"
+                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 3000; PRAGMA journal_size_limit = 67108864"
             )
             if migrate and not is_current:
                 async with self.transaction() as transaction:
