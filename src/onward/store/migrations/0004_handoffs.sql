@@ -36,6 +36,7 @@ CREATE TABLE entries (
     body TEXT NOT NULL,
     PRIMARY KEY (scope_id, position)
 );
+CREATE INDEX entries_about_work ON entries (scope_id, position) WHERE kind <> 'content';
 CREATE TABLE revisions (
     scope_id TEXT NOT NULL,
     revision BIGINT NOT NULL,
