@@ -7,7 +7,7 @@ from msgspec.json import Decoder
 from onward.engine.reading import Where, fitting, numbered, page, read_cursor
 from onward.rules.ledger import Caller
 from onward.rules.recovery.model import ANY_TAG, RANKS, Artifact, Checkpoint, Step, Workflow
-from onward.store.base import Store
+from onward.store.base import Store, marks
 from onward.wire.base import MAX_INT64, SECOND, Page, given
 from onward.wire.recovery import ListOnWorkflow, ListRecoverable, ListWorkflows
 from onward.wire.views import ArtifactView, CheckpointView, EventView
@@ -15,7 +15,7 @@ from onward.wire.work import ListSteps, TakeWork
 
 SMALL_RESULT_BYTES = 8192
 CANDIDATES = 32
-FEW_WORKFLOWS = 1000
+FEW_WORKFLOWS, FEW_SCOPES = 1000, 100
 SHORTEST_ID_PREFIX = 4  # or a mistyped short name would often pick other work
 DESCRIPTION_BYTES = "(SELECT octet_length(body) FROM descriptions WHERE workflow_id = w.id)"
 
@@ -23,6 +23,23 @@ _workflow = Decoder(Workflow).decode
 _checkpoint = Decoder(Checkpoint).decode
 _artifact = Decoder(Artifact).decode
 _event = Decoder(EventView).decode
+
+
+async def _in_scopes(store: Store, caller: Caller, column: str, below: str | None = None) -> Where:
+    """Keep to the scopes that the caller may see, and to those `below` one if it is given.
+
+    The few that hold workflows are spelled out: behind a subquery, a planner cannot tell a small tenant from a large.
+    """
+
+    def visible(column: str) -> Where:
+        return Where().visible(column, caller).within(column, [below] if below else [])
+
+    if not (where := visible("scope_id")).values:
+        return where
+    rows = await store.fetch(f"SELECT DISTINCT scope_id FROM counters {where} LIMIT {FEW_SCOPES}", *where.values)
+    if len(rows) == FEW_SCOPES:
+        return visible(column)
+    return Where().add(f"{column} IN ({marks(rows)})" if rows else "1 = 0", *(row[0] for row in rows))
 
 
 async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Page[Workflow]:
@@ -38,8 +55,7 @@ async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Pag
     limit, found = given(request.limit), {}
     # An OR over two columns could use neither index for the order, so ask for each and merge.
     for role in ("creator", "agent") if request.agent_id else (None,):
-        where = Where().visible("w.scope_id", caller)
-        where.within("w.scope_id", [request.scope_id] if request.scope_id else [])
+        where = await _in_scopes(store, caller, "w.scope_id", request.scope_id)
         if request.tag:
             where.add("t.tag = ? AND t.created_at = w.created_at AND t.workflow_id = w.id", request.tag)
         filters = {"status": request.status, "priority": request.priority, "attention": request.attention}
@@ -63,18 +79,9 @@ async def workflows(store: Store, caller: Caller, request: ListWorkflows) -> Pag
     return page("workflows", [(place, found[place][0]) for place in newest], limit)
 
 
-def _queue_of(caller: Caller, tag: str) -> tuple[str, Where]:
-    """For a limited key, start from its scopes: otherwise a small tenant would read everyone else's queue."""
-    source, where = "queue q", Where()
-    if caller.scope_ids:
-        marks = ", ".join("?" * len(caller.scope_ids))
-        source = f"(SELECT DISTINCT scope_id FROM ancestry WHERE ancestor_id IN ({marks})) s CROSS JOIN queue q"
-        where.add("q.scope_id = s.scope_id", *caller.scope_ids)
-    return source, where.add("q.tag = ?", tag)
-
-
 async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int, min_score: int) -> Page[Workflow]:
-    (source, where), limit = _queue_of(caller, request.tag or ANY_TAG), given(request.limit)
+    where, limit = await _in_scopes(store, caller, "q.scope_id"), given(request.limit)
+    where.add("q.tag = ?", request.tag or ANY_TAG)
     if request.priority:
         where.add("q.rank = ?", RANKS[request.priority])
     if request.min_age_seconds:
@@ -86,7 +93,7 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
     order = "q.rank, q.since, q.workflow_id"
     if request.cursor:
         where.add(f"({order}) > (?, ?, ?)", *read_cursor("queue", request.cursor, int, int, str))
-    first = f"(SELECT {order} FROM {source} {where} ORDER BY {order} LIMIT ?) q"
+    first = f"(SELECT {order} FROM queue q {where} ORDER BY {order} LIMIT ?) q"
     source = f"{first} JOIN workflows w ON w.id = q.workflow_id ORDER BY {order}"
     rows = await store.fetch(f"SELECT {order}, w.body, {DESCRIPTION_BYTES} FROM {source}", *where.values, limit + 1)
     return page("queue", [(row[:3], _workflow(row[3])) for row in rows], fitting((row[4] for row in rows), limit))
@@ -95,11 +102,11 @@ async def queue(store: Store, caller: Caller, request: ListRecoverable, now: int
 async def takeable(store: Store, caller: Caller, request: TakeWork) -> list[str]:
     """The best waiting work that has every one of the tags."""
     first, *others = request.tags or (ANY_TAG,)
-    source, where = _queue_of(caller, first)
-    where.add("q.takeable = 1").within("q.scope_id", [request.scope_id] if request.scope_id else [])
+    where = await _in_scopes(store, caller, "q.scope_id", request.scope_id)
+    where.add("q.tag = ? AND q.takeable = 1", first)
     for tag in others:
         where.add("EXISTS (SELECT 1 FROM queue WHERE tag = ? AND workflow_id = q.workflow_id)", tag)
-    sql = f"SELECT q.workflow_id FROM {source} {where} ORDER BY q.rank, q.since, q.workflow_id LIMIT {CANDIDATES}"
+    sql = f"SELECT q.workflow_id FROM queue q {where} ORDER BY q.rank, q.since, q.workflow_id LIMIT {CANDIDATES}"
     return [row[0] for row in await store.fetch(sql, *where.values)]
 
 
@@ -131,7 +138,7 @@ async def checkpoints(store: Store, request: ListOnWorkflow) -> Page[CheckpointV
 async def events(
     store: Store, caller: Caller, workflow_id: str | None, cursor: str | None, limit: int
 ) -> Page[EventView]:
-    where = _of(workflow_id) if workflow_id else Where().visible("scope_id", caller)
+    where = _of(workflow_id) if workflow_id else await _in_scopes(store, caller, "scope_id")
     name = f"events {workflow_id or ''}"
     rows = await numbered(store, name, "body FROM events", where, "position", cursor, limit, newest_first=True)
     return rows.of(lambda row: _event(row[0]))
@@ -200,6 +207,6 @@ async def waiting_since(store: Store, priority: str) -> int | None:
 async def recently_updated(store: Store, caller: Caller, limit: int, among: int) -> list[Workflow]:
     # An expression hides the index by scope, through which a large tenant's workflows would all be read and sorted.
     scope_id = "scope_id" if among < FEW_WORKFLOWS else "scope_id || ''"
-    where = Where().add("updated_second IS NOT NULL").visible(scope_id, caller)
+    where = (await _in_scopes(store, caller, scope_id)).add("updated_second IS NOT NULL")
     sql = f"SELECT body FROM workflows {where} ORDER BY updated_second DESC, updated_at DESC LIMIT ?"
     return [_workflow(row[0]) for row in await store.scan(sql, *where.values, limit)]
