@@ -7,15 +7,17 @@ from pathlib import Path
 
 import click
 
+from benchmarks.chart import chart
 from benchmarks.comparisons import COMPARISONS
-from benchmarks.figures import Timing
+from benchmarks.figures import Ratio, Timing
 from onward.version import __version__
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(COMPARISONS)))
 @click.option("--rounds", default=3, type=click.IntRange(min=1), show_default=True, help="Runs of each comparison.")
-def main(names: tuple[str, ...], rounds: int) -> None:
+@click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Draw the ratios in this SVG file.")
+def main(names: tuple[str, ...], rounds: int, chart_file: Path | None) -> None:
     """Runs the named comparisons, or all, and prints the median round of each figure.
 
     Databases go in the temporary folder: point TMPDIR at the disk that you want to measure.
@@ -23,6 +25,7 @@ def main(names: tuple[str, ...], rounds: int) -> None:
     click.echo(
         f"Onward {__version__}, Python {platform.python_version()}, {platform.platform()}, {os.cpu_count()} cores"
     )
+    medians = []
     for name in names or COMPARISONS:
         comparison = COMPARISONS[name]
         click.echo(f"\n{name}: {comparison.__doc__}")
@@ -36,6 +39,9 @@ def main(names: tuple[str, ...], rounds: int) -> None:
         for ranked in lines:
             spread = f"  (rounds: {ranked[0].value:.3g} to {ranked[-1].value:.3g})" if rounds > 1 else ""
             click.echo(f"  {ranked[rounds // 2]}{spread}")
+            medians.append(ranked[rounds // 2])
+    if chart_file:
+        chart_file.write_text(chart([figure for figure in medians if isinstance(figure, Ratio)]))
 
 
 if __name__ == "__main__":

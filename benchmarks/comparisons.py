@@ -20,6 +20,7 @@ from benchmarks.processes import (
 )
 from benchmarks.survey import checkout, hook_event
 from benchmarks.survey import survey as survey_of
+from onward.wire.wording import count
 from tests.support.processes import ONWARD, environment
 
 Comparison = Callable[[Path], Iterator[Figure]]
@@ -49,7 +50,7 @@ def rest_sqlite(scratch: Path) -> Iterator[Figure]:
     with onward_server(scratch, str(scratch / "onward.db")) as server:
         ours = rest.checkpoints(server.port, server.key, agents=64)
     theirs = in_fresh_process(peers.langgraph_sync, scratch / "langgraph.db", agents=64, steps=50)
-    yield Ratio(ours, theirs, at_least=5)
+    yield Ratio("REST checkpoints, 64 agents, SQLite", ours, theirs, at_least=5)
     yield Cost("Peak server memory", server.peak_megabytes, "MB", at_most=150)
 
 
@@ -60,7 +61,7 @@ def rest_postgres(scratch: Path) -> Iterator[Figure]:
         with onward_server(scratch, url) as server:
             ours = rest.checkpoints(server.port, server.key, agents=64)
         theirs = in_fresh_process(peers.dbos, url, agents=64, steps=50)
-    yield Ratio(ours, theirs, at_least=2.5)
+    yield Ratio("REST checkpoints, 64 agents, PostgreSQL", ours, theirs, at_least=2.5)
 
 
 @comparison
@@ -70,7 +71,9 @@ def sdk_steps(scratch: Path) -> Iterator[Figure]:
         with databases(kind, scratch) as new_database, onward_server(scratch, new_database()) as server:
             ours = in_fresh_process(sdk.async_steps, server.url, server.key, agents=agents, steps=steps)
         with TemporaryDirectory(dir=scratch) as folder:
-            yield Ratio(ours, in_fresh_process(peers.restate, Path(folder), agents=agents, steps=steps), at_least=goal)
+            theirs = in_fresh_process(peers.restate, Path(folder), agents=agents, steps=steps)
+        where = {"sqlite": "SQLite", "postgres": "PostgreSQL"}[kind]
+        yield Ratio(f"Steps, {count(agents, 'agent')}, {where}", ours, theirs, at_least=goal)
 
 
 @comparison
@@ -78,6 +81,7 @@ def embedded_steps(scratch: Path) -> Iterator[Figure]:
     """One agent with no server, on SQLite: synced steps of 1 kB against LangGraph's, sync and then async."""
     for ours, theirs in [(sdk.sync_steps, peers.langgraph_sync), (sdk.async_steps, peers.langgraph_async)]:
         yield Ratio(
+            f"Embedded {ours.__name__.replace('_', ' ')}, 1 agent",
             in_fresh_process(ours, scratch / f"{ours.__name__}.db", agents=1, steps=2000),
             in_fresh_process(theirs, scratch / f"{theirs.__name__}.db", agents=1, steps=2000),
             at_least=2,
@@ -92,7 +96,7 @@ def langgraph_saver(scratch: Path) -> Iterator[Figure]:
         theirs = in_fresh_process(peers.langgraph_sync, scratch / f"langgraph-{agents}.db", **load)
         for held in (False, True):
             ours = in_fresh_process(sdk.langgraph_saver, scratch / f"onward-{agents}-{held}.db", held=held, **load)
-            yield Ratio(ours, theirs, at_least=1)
+            yield Ratio(f"OnwardSaver, {count(agents, 'thread')}{', held' * held}", ours, theirs, at_least=1)
 
 
 @comparison
@@ -166,4 +170,4 @@ def whole_handoffs(scratch: Path) -> Iterator[Figure]:
         ours = in_fresh_process(handoffs.rate, "Onward", server.url, server.key, agents=16)
     with powercontext_server(scratch) as (url, key):
         theirs = in_fresh_process(handoffs.rate, f"PowerContext {POWERCONTEXT_VERSION}", url, key, agents=16)
-    yield Ratio(ours, theirs, at_least=100)
+    yield Ratio("Whole handoffs, 16 agents", ours, theirs, at_least=100)

@@ -16,6 +16,7 @@ class Rate:
 class Ratio:
     """How many times faster than a peer Onward was."""
 
+    what: str
     ours: Rate
     theirs: Rate
     at_least: float
@@ -26,7 +27,7 @@ class Ratio:
 
     def __str__(self) -> str:
         verdict = "met" if self.value >= self.at_least else "MISSED"
-        return f"{self.ours}, {self.theirs}: {self.value:.2f}x; goal {self.at_least:g}x or more, {verdict}"
+        return f"{self.what}: {self.ours}, {self.theirs}, {self.value:.2f}x; goal {self.at_least:g}x or more, {verdict}"
 
 
 @dataclass
