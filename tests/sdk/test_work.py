@@ -346,6 +346,20 @@ def test_closing_a_client_releases_what_it_holds(connect):
         client.submit("more")
 
 
+def test_threads_that_outlive_the_main_one_can_still_write():
+    program = """
+import onward, threading
+def late():
+    threading.main_thread().join()
+    with client.work("job", tags=[str(number) for number in range(20)]) as work:
+        work.release()
+    print(client.call("get_stats")["total_workflows"])
+client = onward.connect()
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60) == "1\n"
+
+
 def test_with_nothing_set_it_uses_one_private_file_in_the_home_folder(home):
     with onward.connect() as client, client.work("job") as work:
         work.step("a", lambda: 1)

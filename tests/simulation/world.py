@@ -103,7 +103,10 @@ class World:
     async def running(self):
         sdk_clock = SimpleNamespace(monotonic=lambda: self.now, time=lambda: self.now)
         # A commit that moved to a thread would let the real scheduler have a say.
-        with patch("onward.client.lease.time", sdk_clock), patch("onward.store.sqlite.QUICK_COMMIT_SECONDS", math.inf):
+        with (
+            patch("onward.client.lease.time", sdk_clock),
+            patch.multiple("onward.store.sqlite", QUICK_COMMIT_SECONDS=math.inf, LARGE_COMMIT_ROWS=math.inf),
+        ):
             await self._start_server()
             try:
                 yield self

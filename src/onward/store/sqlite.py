@@ -5,9 +5,9 @@ import os
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from onward.store.tables import Table, Writes
 LOCK_WAIT_SECONDS = 5
 # A hop to a thread and back costs more than a quick sync, but a slow sync on the loop would stall every request.
 QUICK_COMMIT_SECONDS = 0.002
+LARGE_COMMIT_ROWS = 32  # from here on, the hop costs less than the loop can do meanwhile
+LOG_PAGES, LOG_COMMITS = 7000, 250
 APPLICATION_ID = int.from_bytes(b"Onwd")
 OUTAGES = (apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError)
 
@@ -107,7 +109,7 @@ class Sqlite(Store):
         self._turn = asyncio.Lock()
         self._commit_thread = ThreadPoolExecutor(1, "onward-commit")
         self._scan_thread = ThreadPoolExecutor(1, "onward-scan")
-        self._commit_seconds = 0.0
+        self._commit_seconds, self._commits_in_log = 0.0, 0
 
     async def open(self, *, create: bool = True, migrate: bool = True) -> None:
         if not (create or self.path.exists()):
@@ -131,8 +133,9 @@ class Sqlite(Store):
             await self._when_unlocked(
                 "PRAGMA page_size = 8192;"  # rows of 1 to 2 kB would leave a quarter of the default page empty
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 3000; PRAGMA journal_size_limit = 67108864"
+                "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864"
             )
+            self._writer.db.set_wal_hook(self._empty_log_in_time)
             if migrate and not is_current:
                 async with self.transaction() as transaction:
                     await self.apply_migrations(transaction)
@@ -168,6 +171,8 @@ class Sqlite(Store):
         return await self._reader.select(table, keys)
 
     async def scan(self, sql: str, *values: Any) -> Records:
+        if _is_exiting():
+            return await self.fetch(sql, *values)
         return await asyncio.get_running_loop().run_in_executor(self._scan_thread, self._scanner.query, sql, values)
 
     def hint(self) -> None:
@@ -198,12 +203,13 @@ class Sqlite(Store):
                 await self._when_unlocked("BEGIN IMMEDIATE")
                 changes_before = db.total_changes()
                 yield self._writer
-                if db.total_changes() == changes_before:
+                changes = db.total_changes() - changes_before
+                if not changes:
                     db.execute("COMMIT")
-                elif self._commit_seconds < QUICK_COMMIT_SECONDS:
+                elif (changes < LARGE_COMMIT_ROWS and self._commit_seconds < QUICK_COMMIT_SECONDS) or _is_exiting():
                     self._timed_commit()
                 else:
-                    await self._in_commit_thread(self._timed_commit)
+                    await self._commit_in_thread()
             except apsw.ConstraintError as error:
                 raise Conflict(str(error)) from error
             except OUTAGES as error:
@@ -225,6 +231,15 @@ class Sqlite(Store):
                 await asyncio.sleep(pause)
                 pause = min(pause * 1.2, 0.01)
 
+    def _empty_log_in_time(self, db: apsw.Connection, name: str, pages: int) -> int:
+        """After each commit. Small commits sync faster in a short log, and large ones copy less from a long one."""
+        self._commits_in_log += 1
+        if pages >= LOG_PAGES or self._commits_in_log >= LOG_COMMITS:
+            self._commits_in_log = 0
+            with suppress(apsw.Error):  # the commit stands, and a later one tries again
+                db.wal_checkpoint()
+        return apsw.SQLITE_OK
+
     def _timed_commit(self) -> None:
         began = time.perf_counter()
         self._writer.db.execute("COMMIT")
@@ -232,8 +247,15 @@ class Sqlite(Store):
         took = min(time.perf_counter() - began, 2 * QUICK_COMMIT_SECONDS)
         self._commit_seconds += (took - self._commit_seconds) / 8
 
-    async def _in_commit_thread(self, work: Callable[[], None]) -> None:
-        running = self._commit_thread.submit(work)
+    async def _commit_in_thread(self) -> None:
+        def commit() -> None:
+            started.release()
+            self._timed_commit()
+
+        started = threading.Lock()
+        started.acquire()
+        running = self._commit_thread.submit(commit)
+        started.acquire()  # hands over the interpreter, or the commit would not start until the loop had nothing to do
         try:
             await asyncio.wrap_future(running)
         except asyncio.CancelledError:
@@ -261,6 +283,11 @@ async def layouts(format_version: int) -> dict[str, Layout]:
                 serial=next((name for _, name, kind, _ in info if kind == "INTEGER"), None),
             )
     return found
+
+
+def _is_exiting() -> bool:
+    """Thread pools take no work once the main thread has ended, but other threads may still be at theirs."""
+    return not threading.main_thread().is_alive()
 
 
 def _matching(columns: tuple[str, ...]) -> str:
