@@ -188,9 +188,11 @@ async def latest_step_names(store: Store, workflow: Workflow, limit: int) -> lis
     """The newest recorded steps, oldest first."""
     if not workflow.step_count:
         return []
-    sql = "SELECT name FROM steps WHERE workflow_id = ? AND state = 'done' AND number <= ? ORDER BY number DESC LIMIT ?"
+    # The nth recorded step's number is n or more. Without that bound, PostgreSQL may read and sort them all.
+    where = _of(workflow.id).add("number > ? AND number <= ?", workflow.step_count - limit, workflow.last_step)
+    sql = f"SELECT name FROM steps {where} AND state = 'done' ORDER BY number DESC LIMIT ?"
     run = store.scan if min(limit, workflow.step_count) > 5000 else store.fetch
-    return [row[0] for row in reversed(await run(sql, workflow.id, workflow.last_step, limit))]
+    return [row[0] for row in reversed(await run(sql, *where.values, limit))]
 
 
 async def counters(store: Store, caller: Caller) -> dict[str, int]:
