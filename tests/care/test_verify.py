@@ -129,9 +129,10 @@ def test_findings_cannot_steer_a_terminal_and_come_as_json(history, database):
 def test_damaged_pages_are_reported_and_never_backed_up(history, server, database, tmp_path):
     server.stop()
     ((page,),) = run_sql(database, "SELECT rootpage FROM sqlite_schema WHERE name = 'events'")
+    ((size,),) = run_sql(database, "PRAGMA page_size")
     with Path(database).open("r+b") as file:
-        file.seek((page - 1) * 4096)
-        file.write(b"\xff" * 4096)
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
 
     result = care("verify", database)
     assert result.exit_code == 1

@@ -120,7 +120,7 @@ def test_room_for_the_last_alive_record_but_not_for_renewals_is_an_outage(server
     work = ada.abandon()
     token = ada.take_over(work, lease_seconds=10)
     run_sql(database, "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
-    run_sql(database, "CREATE TRIGGER no_room BEFORE INSERT ON workflows FOR EACH ROW EXECUTE FUNCTION no_room()")
+    run_sql(database, "CREATE TRIGGER no_room BEFORE UPDATE ON workflows FOR EACH ROW EXECUTE FUNCTION no_room()")
     for _ in range(15):
         refused(ada.act(work, "claims/renew", lease_token=token), 503, "SERVICE_UNAVAILABLE")
         clock.advance(1)
