@@ -10,7 +10,7 @@ from tests.support.processes import run_onward
 from tests.support.sql import run_sql, sql_session
 
 UNGUARD = {
-    "sqlite": "SELECT 'DROP TRIGGER ' || name FROM sqlite_schema WHERE type = 'trigger'",
+    "sqlite": "SELECT 'DROP TRIGGER ' || name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name != 'steps'",
     "postgresql": "SELECT 'DROP TRIGGER ' || tgname || ' ON ' || tgrelid::regclass FROM pg_trigger",
 }
 MINE = "workflow_id = '{billing}'"
@@ -82,7 +82,7 @@ def test_a_sound_database_passes_while_it_is_served(history, database):
 
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("All is sound in ")
-    assert result.stdout.endswith(". Checked 10 workflows, 38 events, 6 checkpoints, 7 steps, 3 files.\n")
+    assert result.stdout.endswith(". Checked 10 workflows, 38 events, 6 checkpoints, 8 steps, 3 files.\n")
 
 
 def test_every_row_is_checked_however_the_tables_are_split(history, database, monkeypatch):

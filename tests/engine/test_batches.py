@@ -20,6 +20,7 @@ from onward.rules.recovery.model import Tagged
 from tests.support.agents import API, WORKFLOWS, has, ok, progress, refused
 from tests.support.sql import run_sql, sql_session
 from tests.support.waiting import eventually
+from tests.support.work import Held
 
 LIKELY = {
     "active": ["create_checkpoint", "create_checkpoint", "send_heartbeat", "fail_workflow", "release_claim"],
@@ -206,3 +207,26 @@ def test_overload_is_shed_with_room_left_for_renewals(start_server, database_kin
 
 def test_a_rule_that_wants_a_row_it_has_just_made_does_not_wait_for_it(server):
     assert server.call("submit_work", name="fresh").status == "recoverable"
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_batch_runs_beside_another_only_if_it_has_rows_of_its_own(server, ada, database):
+    stuck, free = Held(ada, "stuck"), Held(ada, "free")
+    origin, committer = Origin(Caller("ada")), server.service.committer
+
+    async def record(work, numbers):
+        step = {"workflow_id": work["id"], "lease_token": work.token}
+        calls = (server.service.call("record_step", step | {"name": str(number)}, origin) for number in numbers)
+        return [recorded.number for recorded in await asyncio.gather(*calls)]
+
+    with sql_session(database) as execute:
+        execute("BEGIN")
+        execute(f"INSERT INTO steps VALUES ('{stuck['id']}', '1', 1, 'step', 'done', 'ada', 1, 1, NULL)")
+        first = server.loop.submit(record(stuck, [1]))
+        eventually(lambda: run_sql(database, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        assert server.run(record(free, range(20))) == list(range(1, 21))
+        later = server.loop.submit(record(stuck, range(2, 22)))
+        eventually(lambda: committer.queue_length == 21)
+        execute("ROLLBACK")
+
+    assert first.result() + later.result() == list(range(1, 22))

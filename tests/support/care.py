@@ -50,6 +50,7 @@ def write_history(ada, bob):
     billing.do("effects/begin", name="charge bob")
 
     report = Held(ada, "report", tags=["monthly"]).steps("draft")
+    report.do("steps", name="gather", result="a large result " * 400)
     attach(report, "report.txt", b"All is well")
     report.do("checkpoints", **progress(parent_version=0, remaining_steps=[]))
     report.do("finish")
@@ -74,8 +75,8 @@ def write_history(ada, bob):
 
 
 def contents(database):
-    """Every row of every table, as the database's own catalogue lists them."""
-    tables = "SELECT name FROM sqlite_schema WHERE type = 'table'"
+    """Every row of every table, as the database's own catalogue lists them. SQLite's steps are read from their view."""
+    tables = "SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') AND name NOT GLOB '*_steps'"
     if "://" in database:
         tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'onward'"
     with sql_session(database) as execute:

@@ -33,8 +33,9 @@ async def walk(
         # SQLite cannot seek to a pair that ends in a serial column. Asked for what follows an event, it would
         # read that workflow's events from the first for every chunk, so the rest of them is asked for apart.
         within = key[1:] == (layout.serial,) and len(after) == 2
-        sizes = await following(size, CHUNK_ROWS)
-        for length in split((size for (size,) in sizes), CHUNK_BYTES):
+        # SQLite reads a view in order only if the columns of that order are selected.
+        sizes = await following(", ".join([size, *key]), CHUNK_ROWS)
+        for length in split((record[0] for record in sizes), CHUNK_BYTES):
             if records := await following(", ".join(columns), length):
                 after = tuple(records[-1][columns.index(name)] for name in key)
                 yield records

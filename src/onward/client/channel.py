@@ -67,6 +67,10 @@ class Transport(ABC):
     def cancel(self, request: Pending) -> None:
         """Stop a request that is waiting for work. A write is not taken back."""
 
+    def answer_here(self, request: Pending) -> bool:
+        """Answer on the caller's own thread, if there is a way."""
+        return False
+
 
 class Channel:
     def __init__(self, transport: Transport, timeout: float | None) -> None:
@@ -101,8 +105,14 @@ class Channel:
         if self._closed and request in self._outbox:
             raise closed()
 
+    def answer_here(self, request: Pending) -> bool:
+        """For a caller that would block anyway. It must be alone, to overtake no request and miss no batch."""
+        is_alone = not (self._outbox or self._unanswered or self._closed) and self._pid == os.getpid()
+        return is_alone and self.transport.answer_here(request)
+
     def abandon(self, request: Pending) -> None:
         request.abandoned = True
+        self.soon(self._flush)  # a signal may have cut `send` short of asking for this
         self.soon(lambda: self.transport.cancel(request))
 
     def soon(self, callback: Callable[[], object]) -> None:
@@ -159,9 +169,10 @@ class Channel:
 
     def _flush(self) -> None:
         self._flush_is_due = False
-        requests = [self._outbox.popleft() for _ in range(len(self._outbox))]
+        requests = list(self._outbox)
         for request in requests:
             self._unanswered[request.number] = request
+            self._outbox.popleft()  # only now, so that another thread always finds it in one of the two
         if requests and not self._stop.is_set():
             self.transport.send(requests)
 

@@ -8,14 +8,16 @@ from functools import partial
 from msgspec import ValidationError, convert
 
 from onward.client.channel import Pending, Transport
+from onward.client.waiting import finish
 from onward.engine.holders import HolderLock
-from onward.errors import Error
+from onward.errors import Error, Refusal
 from onward.operations.call import finished_reply, refusal_reply
 from onward.operations.operation import Reply
 from onward.operations.service import open_service
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
 from onward.settings import Settings
+from onward.store.base import Conflict
 from onward.wire.base import AgentId
 
 
@@ -69,6 +71,20 @@ class Embedded(Transport):
                 running.add_done_callback(partial(self._done, request))
             except Exception as error:
                 self._answer(request, refusal_reply(error, ""))
+
+    def answer_here(self, request: Pending) -> bool:
+        """The hop to the channel's thread and back takes about as long as a write."""
+        operation = OPERATIONS.get(request.operation)
+        if not (operation and operation.is_plain_write and self._service.store.is_local):
+            return False
+        try:
+            reply = finish(self._service.prepare(operation, request.body, self._origin, request.key).write_here())
+        except Conflict:
+            return False
+        except Refusal as refusal:
+            reply = refusal_reply(refusal, "")
+        request.status, request.reply = reply.status or 200, reply.body
+        return True
 
     def cancel(self, request: Pending) -> None:
         if running := self._running.get(request.number):

@@ -92,6 +92,8 @@ class Awaiting:
 
 class Blocking(Awaiting):
     async def answer(self, channel: Channel, request: Pending) -> None:
+        if channel.answer_here(request):
+            return
         answered = threading.Lock()
         answered.acquire()
         request.waiter = answered.release

@@ -5,13 +5,17 @@ import logging
 import os
 import random
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import TypeVar
 
+from onward.engine.backlog import Backlog
+from onward.engine.deciding import Command, decide
 from onward.engine.loading import load, lock
 from onward.errors import Error, Refusal
-from onward.rules.ledger import Batch, Caller, Ledger, Missing, Origin, Slot
+from onward.rules.ledger import Batch, Caller, Ledger, Origin, Slot
 from onward.rules.liveness import LAST_ALIVE, Liveness, beat
 from onward.rules.replays import Replay
 from onward.settings import Settings
@@ -21,34 +25,13 @@ from onward.wire.base import SECOND
 
 log = logging.getLogger("onward")
 
-MAX_BATCH_COMMANDS, MAX_BATCH_BYTES = 256, 8 * 1_048_576
 CONTENTION_SECONDS = 5
 STALL_SECONDS = 0.25  # a longer wait to begin a transaction means that something is keeping writers out
 FAILING_SECONDS = 10
-MAX_ROUNDS = 500  # far more than any rule needs; past it, a faulty rule would hold the database for ever
 ONWARD = Origin(Caller("onward", is_admin=True))
 
 T = TypeVar("T")
 Clock = Callable[[int], int]
-
-
-class Command:
-    """A rule with its input bound. `needs` are the rows that it will surely ask for, loaded before it first runs."""
-
-    __slots__ = ("answer", "error", "future", "give_up_at", "needs", "origin", "rule", "size")
-
-    def __init__(
-        self,
-        rule: Callable[[Ledger], Any],
-        origin: Origin,
-        needs: Sequence[Slot],
-        size: int,
-        future: "asyncio.Future[Any]",
-    ) -> None:
-        self.rule, self.origin, self.needs, self.size, self.future = rule, origin, needs, size, future
-        self.answer: Any = None
-        self.error: Error | None = None
-        self.give_up_at = 0.0
 
 
 class Committed:
@@ -70,8 +53,8 @@ class Committer:
         self._liveness = Liveness("servers", alive_at=0)
         self._shard = random.randrange(64)
         self._stalled_at = self._failing_until = 0
-        self._urgent: deque[Command] = deque()
-        self._waiting: deque[Command] = deque()
+        self._backlog = Backlog()
+        self._running: dict[int, list[Command]] = {}  # by lane
         self._unanswered: set[Command] = set()
         self._waiting_bytes = 0
         self._arrived, self._idle = asyncio.Event(), asyncio.Event()
@@ -107,11 +90,25 @@ class Committer:
             raise Unavailable("This server has stopped writing")
         if self.is_full(8 if urgent else 1):
             raise overloaded()
-        command = Command(rule, origin, needs, size, self._loop.create_future())
+        command = Command(rule, origin, needs, size)
+        command.future = self._loop.create_future()
         self._unanswered.add(command)
         self._waiting_bytes += size
         self._enqueue(command, first=urgent)
         return command.future
+
+    async def commit_here(self, command: Command) -> None:
+        """Decide and commit on the calling thread, with no loop. `Conflict` means that it must be submitted instead."""
+        batch = self.new_batch()
+        with self.store.transaction_here() as transaction:
+            await decide(batch, [command], partial(self._load, transaction, batch))
+            if command.error and not isinstance(command.error, Refusal):
+                raise command.error  # on this thread, it may have come from the program's own signal handler
+            if writes := Writes(batch, self._shard):
+                await transaction.write(writes)
+        if batch.wakes or batch.notices:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.publish, batch)
 
     def new_batch(self, now: int = 0) -> Batch:
         batch = Batch(self.settings, self.random_bytes, embedded=self.embedded)
@@ -140,41 +137,40 @@ class Committer:
         await asyncio.gather(self._task, return_exceptions=True)
 
     def _enqueue(self, command: Command, *, first: bool) -> None:
-        (self._urgent if first else self._waiting).append(command)
+        self._backlog.add(command, urgent=first)
         self._arrived.set()
-
-    def _next_batch(self) -> list[Command]:
-        """Urgent commands go first, but a flood of them leaves part of each batch to the rest."""
-        commands: list[Command] = []
-        for queue, most in ((self._urgent, MAX_BATCH_COMMANDS * 3 // 4 or 1), (self._waiting, MAX_BATCH_COMMANDS)):
-            size = 0
-            while queue and len(commands) < most and size < MAX_BATCH_BYTES:
-                commands.append(queue.popleft())
-                size += commands[-1].size
-        if not (self._urgent or self._waiting):
-            self._arrived.clear()
-        return commands
 
     async def _run(self) -> None:
         try:
-            while await self._arrived.wait():
-                if commands := self._next_batch():
-                    await self._commit_or_split(commands)
-                self._idle.set()
-                if self._arrived.is_set():  # a batch on SQLite may never yield, and answers take two turns to get out
-                    await asyncio.sleep(0)
-                    await asyncio.sleep(0)
+            async with asyncio.TaskGroup() as lanes:
+                for lane in range(self.store.lanes):
+                    lanes.create_task(self._run_lane(lane))
         except Exception:
             log.exception("The committer has died")
         finally:
             self._fail(list(self._unanswered), Unavailable("This server has stopped writing"))
             self._idle.set()
 
-    async def _commit_or_split(self, commands: list[Command]) -> None:
+    async def _run_lane(self, lane: int) -> None:
+        backlog, running = self._backlog, self._running
+        while True:
+            while not (backlog.may_run_beside(chain(*running.values())) if running else backlog):
+                self._arrived.clear()
+                await self._arrived.wait()
+            commands = running[lane] = backlog.take_batch()
+            # Each lane has its own shard of the counters, or one would wait for the other's commit.
+            await self._commit_or_split(commands, self._shard + lane)
+            del running[lane]
+            self._idle.set()
+            if backlog:  # a batch on SQLite may never yield, and answers take two turns to get out
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
+
+    async def _commit_or_split(self, commands: list[Command], shard: int) -> None:
         for _ in range(5):
             try:
                 try:
-                    return await self._commit(commands)
+                    return await self._commit(commands, shard)
                 except LongSilence:
                     await self._beat()
             except Conflict as conflict:
@@ -183,8 +179,7 @@ class Committer:
                 self.note_stall()
                 self._failing_until = self._stalled_at + FAILING_SECONDS * SECOND
                 # Those queued behind would only wait to hear the same.
-                behind, self._urgent, self._waiting = [*self._urgent, *self._waiting], deque(), deque()
-                return self._fail([*commands, *behind], outage)
+                return self._fail([*commands, *self._backlog.take_all()], outage)
             except Exception:
                 if len(commands) > 1:
                     break
@@ -194,16 +189,16 @@ class Committer:
             return self._fail(commands, Unavailable("Nothing was saved: other writers kept getting there first"))
         for command in commands:
             if command in self._unanswered:
-                await self._commit_or_split([command])
+                await self._commit_or_split([command], shard)
         return None
 
-    async def _commit(self, commands: list[Command]) -> None:
+    async def _commit(self, commands: list[Command], shard: int) -> None:
         began, batch = time.perf_counter(), self.new_batch()
         async with self.store.transaction() as transaction:
             if time.perf_counter() - began > STALL_SECONDS:
                 self.note_stall()
-            set_aside = await self._decide(transaction, batch, commands)
-            if writes := Writes(batch, self._shard):
+            set_aside = await decide(batch, commands, partial(self._load, transaction, batch))
+            if writes := Writes(batch, shard):
                 await transaction.write(writes)
         if writes:
             self._failing_until = 0
@@ -221,32 +216,6 @@ class Committer:
                 observer(batch)
             except Exception:  # the batch is on disk, and must not look failed and be run again
                 log.exception("An observer failed")
-
-    async def _decide(self, transaction: Transaction, batch: Batch, commands: list[Command]) -> set[Command]:
-        """Run every rule, loading in rounds what they ask for. Returns those whose rows another server has locked."""
-        slots = {slot for command in commands for slot in command.needs}
-        prefixes: set[Slot] = set()
-        set_aside: set[Command] = set()
-        rounds_left = MAX_ROUNDS * len(commands)
-        while commands:
-            rounds_left -= 1
-            assert rounds_left, "a rule keeps asking for other rows"
-            await self._load(transaction, batch, slots, prefixes)
-            slots, prefixes, later = set(), set(), []
-            behind: set[Slot] = set()  # commands on one row keep their order
-            for command in commands:
-                if behind and not behind.isdisjoint(command.needs):
-                    later.append(command)
-                elif missing := run_rule(command, batch):
-                    if missing.slots and batch.contended.issuperset(missing.slots):
-                        set_aside.add(command)
-                        continue
-                    later.append(command)
-                    slots.update(missing.slots)
-                    prefixes.update(missing.prefixes)
-                    behind.update(slot for slot in command.needs if slot[0].locked)
-            commands = later
-        return set_aside
 
     async def _load(self, transaction: Transaction, batch: Batch, slots: set[Slot], prefixes: set[Slot]) -> None:
         to_lock = {slot for slot in slots if slot[0].locked} - batch.contended
@@ -298,28 +267,15 @@ class Committer:
     def _answer(self, command: Command) -> None:
         self._unanswered.discard(command)
         self._waiting_bytes -= command.size
+        if command.error and not isinstance(command.error, Error):
+            log.error("A rule failed (request %s)", command.origin.request_id, exc_info=command.error)
+            command.error = internal_error()
         if command.future.done():
             return
         if command.error:
             command.future.set_exception(command.error)
         else:
             command.future.set_result(command.answer)
-
-
-def run_rule(command: Command, batch: Batch) -> Missing | None:
-    ledger = Ledger(batch, command.origin)
-    try:
-        command.answer, command.error = command.rule(ledger), None
-        ledger.keep()
-    except Missing as missing:
-        return missing
-    except Refusal as refusal:
-        command.error = refusal.with_traceback(None)
-        batch.notices.append(refusal)
-    except Exception:
-        log.exception("A rule failed (request %s)", command.origin.request_id)
-        command.error = internal_error()
-    return None
 
 
 def overloaded() -> Refusal:

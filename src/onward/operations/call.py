@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,11 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from onward.engine.committer import internal_error, overloaded
+from onward.engine.deciding import Command
 from onward.engine.reading import read
 from onward.errors import Error, Refusal
 from onward.operations.operation import Operation, Reply
 from onward.rules.keys import KEY_MEMORY_SECONDS, identify
-from onward.rules.ledger import Caller, Ledger, Origin, Row
+from onward.rules.ledger import Caller, Ledger, Origin, Row, Slot
 from onward.rules.replays import Attempt, Replay, earlier_reply, remember
 from onward.wire.codes import CODES
 from onward.wire.protocols import RECOVERY, Protocol
@@ -85,9 +86,7 @@ class Call:
     @property
     def is_plain_write(self) -> bool:
         """If so, `start` queues it at once and returns a future, with no task of its own."""
-        operation = self.operation
-        only_reads = operation.method == "GET" or (operation.permission == "read" and not self._attempt)
-        return operation.rule is not None and not only_reads
+        return self.operation.is_plain_write or bool(self.operation.rule and self._attempt)
 
     def start(self) -> Awaitable[Reply]:
         operation = self.operation
@@ -134,6 +133,22 @@ class Call:
 
     def write(self, rule: Callable[..., Any], *extra: Any) -> "asyncio.Future[Reply]":
         """Commit `rule(ledger, request, *extra)` together with the idempotency record, or replay that record."""
+        once, needs = self._once(rule, extra)
+        return self.service.committer.submit(once, self.origin, needs, size=self._size, urgent=self.operation.urgent)
+
+    async def write_here(self) -> Reply:
+        """As `start` for a plain write, but on the calling thread: see `Committer.commit_here`."""
+        assert self.operation.rule
+        check_permission(self.operation, self.caller)
+        once, needs = self._once(self.operation.rule, ())
+        await self.service.committer.commit_here(command := Command(once, self.origin, needs))
+        if command.error:
+            raise command.error
+        return command.answer  # type: ignore[no-any-return]
+
+    def _once(
+        self, rule: Callable[..., Any], extra: tuple[Any, ...]
+    ) -> tuple[Callable[[Ledger], Reply], Sequence[Slot]]:
         operation, request, attempt = self.operation, self.request, self._attempt
 
         def once(ledger: Ledger) -> Reply:
@@ -151,9 +166,7 @@ class Call:
             return Reply(body, replayed=False)
 
         needs = operation.needs(request)
-        if attempt:
-            needs = (*needs, (Replay, (attempt.id,)))
-        return self.service.committer.submit(once, self.origin, needs, size=self._size, urgent=operation.urgent)
+        return once, (*needs, (Replay, (attempt.id,))) if attempt else needs
 
     async def rehearse(self, rule: Callable[..., Any]) -> Reply | None:
         """Raise what `write` would raise, or return what it would replay, but keep nothing."""

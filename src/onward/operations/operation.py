@@ -73,5 +73,10 @@ class Operation:
         return tuple(re.findall(r"\{(\w+)\}", self.route))
 
     @cached_property
+    def is_plain_write(self) -> bool:
+        """One rule does it all, and changes something."""
+        return self.rule is not None and self.method != "GET" and self.permission != "read"
+
+    @cached_property
     def takes_body(self) -> bool:
         return self.method != "GET" and not self.in_query

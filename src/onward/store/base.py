@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,11 @@ Records = Sequence[Sequence[Any]]
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 FORMAT_VERSION = len(MIGRATIONS)
+
+
+def is_shared(migration: Path) -> bool:
+    """One named `*.sqlite.sql` or `*.postgres.sql` changes how that database keeps rows, never what the rows are."""
+    return len(migration.suffixes) == 1
 
 
 def marks(values: Sized) -> str:
@@ -57,7 +62,7 @@ class Transaction(Reader):
 
     @abstractmethod
     async def clock(self) -> int:
-        """The database's time, now."""
+        """The database's time: now, or straight after a `lock`, when that had its last row."""
 
     @abstractmethod
     async def write(self, writes: Writes) -> None: ...
@@ -73,6 +78,9 @@ class Transaction(Reader):
 
 class Store(Reader):
     description: str  # for people: it never holds a password
+    dialect: str
+    is_local = False  # if so, it has `transaction_here`
+    lanes = 1  # how many batches it is worth writing at once
     driver_error: type[Exception]  # what is neither an outage nor a conflict is raised as the driver has it
     holders_folder: Path  # where the embedded holders on this machine keep their locks
 
@@ -89,6 +97,13 @@ class Store(Reader):
     @abstractmethod
     def transaction(self, *, long: bool = False) -> AbstractAsyncContextManager[Transaction]:
         """A write transaction. When the block ends without an error, it is on disk. A `long` one may take hours."""
+
+    def transaction_here(self) -> AbstractContextManager[Transaction]:
+        """A transaction for any thread, whose methods never suspend. Its one `write` commits it.
+
+        Where another would wait, it raises `Conflict`.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def snapshot(self) -> AbstractAsyncContextManager[Reader]:
@@ -135,6 +150,7 @@ class Store(Reader):
         if not applied:
             await transaction.migrate("CREATE TABLE migrations (version BIGINT PRIMARY KEY, name TEXT NOT NULL);")
         for version, path in enumerate(MIGRATIONS[applied:up_to], applied + 1):
-            await transaction.migrate(path.read_text(encoding="utf-8"))
+            if is_shared(path) or path.suffixes[0] == f".{self.dialect}":
+                await transaction.migrate(path.read_text(encoding="utf-8"))
             await transaction.fetch("INSERT INTO migrations VALUES (?, ?)", version, path.stem)
         return applied

@@ -32,7 +32,7 @@ log = logging.getLogger("onward")
 CONNECT_SECONDS, QUERY_SECONDS, SCAN_SECONDS, HINT_SECONDS = 3, 5, 120, 0.05
 LONG_SECONDS = 900  # for each statement of a long transaction
 # A renewal needs its key and a transaction. Each has connections of its own, so that no other read holds it up.
-POOL_SIZES = {"transactions": 3, "urgent reads": 2, "reads": 4}
+POOL_SIZES = {"transactions": 4, "urgent reads": 2, "reads": 4}
 SCANS = 2  # of the reads
 BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
@@ -44,6 +44,7 @@ SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synch
 BY_KEY = "; ".join(
     f"SET LOCAL {name} = off" for name in ("enable_seqscan", "enable_hashjoin", "enable_mergejoin", "jit")
 )
+NOW = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
 UNHURRIED = "SET LOCAL idle_in_transaction_session_timeout = '15min'; SET LOCAL statement_timeout = 0"
 CONFLICTS = (pg.UniqueViolationError, pg.TransactionRollbackError, pg.LockNotAvailableError)
 OUTAGES = (
@@ -104,6 +105,7 @@ async def _is_direct(raw: Any) -> bool:
 class Connection(Transaction):
     def __init__(self, store: "Postgres", raw: Any, timeout: float) -> None:
         self.store, self.raw, self.timeout = store, raw, timeout
+        self._locked_at: int | None = None
 
     async def fetch(self, sql: str, *values: Any) -> Records:
         return await self.raw.fetch(_respell(sql, self.store.schema), *values, timeout=self.timeout)  # type: ignore[no-any-return]
@@ -127,14 +129,17 @@ class Connection(Transaction):
         given, locking = self._each(table, len(table.key), "FOR UPDATE SKIP LOCKED")
         _, existing = self._each(table, len(table.key), "OFFSET 0")
         records = await self.fetch(
-            f"SELECT found.body, k.* FROM {given} LEFT JOIN LATERAL {locking} found ON true "
+            f"SELECT found.body, {NOW}, k.* FROM {given} LEFT JOIN LATERAL {locking} found ON true "
             f"WHERE found.body IS NOT NULL OR EXISTS {existing}",
             *zip(*sorted(keys), strict=True),
         )
-        return [record for record in records if record[0]], [tuple(record[1:]) for record in records if not record[0]]
+        self._locked_at = max((record[1] for record in records), default=None)
+        return [record for record in records if record[0]], [tuple(record[2:]) for record in records if not record[0]]
 
     async def clock(self) -> int:
-        ((now,),) = await self.fetch("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")
+        now, self._locked_at = self._locked_at, None  # read as each row was locked, which saves a round trip
+        if now is None:
+            ((now,),) = await self.fetch(f"SELECT {NOW}")
         self.store._skew = now - time.time_ns() // 1000
         return int(now)
 
@@ -194,7 +199,8 @@ class Connection(Transaction):
 
 
 class Postgres(Store):
-    driver_error = pg.PostgresError
+    dialect, driver_error = "postgres", pg.PostgresError
+    lanes = 2  # so that we decide one batch while the database writes the other
 
     def __init__(self, url: str, schema: str) -> None:
         super().__init__()

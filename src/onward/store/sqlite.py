@@ -5,10 +5,10 @@ import os
 import re
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, suppress
-from functools import cache
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import apsw
 
 from onward.errors import Error
 from onward.rules.ledger import Key
-from onward.store.base import MIGRATIONS, Conflict, Layout, Reader, Records, Store, Transaction, Unavailable
+from onward.store.base import MIGRATIONS, Conflict, Layout, Reader, Records, Store, Transaction, Unavailable, is_shared
+from onward.store.sqlite_statements import select, statements
 from onward.store.tables import Table, Writes
 
 LOCK_WAIT_SECONDS = 5
@@ -26,6 +27,11 @@ LARGE_COMMIT_ROWS = 32  # from here on, the hop costs less than the loop can do 
 LOG_PAGES, LOG_COMMITS = 7000, 250
 APPLICATION_ID = int.from_bytes(b"Onwd")
 OUTAGES = (apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError)
+WRITER_SETTINGS = (
+    "PRAGMA page_size = 8192;"  # rows of 1 to 2 kB would leave a quarter of the default page empty
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+    "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864"
+)
 
 APPEND_ONLY = r"""
 CREATE TRIGGER \1_never_change BEFORE UPDATE ON \1 BEGIN SELECT RAISE(ABORT, '\1 are append-only'); END;
@@ -56,7 +62,7 @@ class Connection(Transaction):
 
     async def select(self, table: Table, keys: list[Key]) -> Records:
         try:
-            return self.db.executemany(_select(table, len(keys[0])), keys).fetchall()
+            return self.db.executemany(select(table, len(keys[0])), keys).fetchall()
         except OUTAGES as error:
             raise Unavailable(f"The database cannot be read ({error})") from error
 
@@ -67,19 +73,8 @@ class Connection(Transaction):
         return time.time_ns() // 1000
 
     async def write(self, writes: Writes) -> None:
-        run = self.db.executemany
-        for table, keys in writes.deletes.items():
-            run(f"DELETE FROM {table.name} WHERE {_matching(table.key)}", keys)
-        for table, pairs in writes.updates.items():
-            # SQLite rewrites the index of every column that is set, changed or not, so set only those that changed.
-            groups: dict[tuple[bool, ...], list[tuple[Any, ...]]] = {}
-            for before, after in pairs:
-                changed, values = table.change(before, after)
-                groups.setdefault(changed, []).append(values)
-            for changed, rows in groups.items():
-                run(_update(table, changed), rows)
-        for table, new_rows in writes.inserts.items():
-            run(_insert(table), map(table.values, new_rows))
+        for sql, rows in statements(writes):
+            self.db.executemany(sql, rows)
 
     async def load(self, layout: Layout, records: Records) -> None:
         marks = ", ".join("?" * len(layout.columns))
@@ -90,8 +85,22 @@ class Connection(Transaction):
         self.query(script.replace("SERIAL KEY", "INTEGER PRIMARY KEY"))
 
 
+class Optimist(Connection):
+    """Reads a snapshot, and takes the write lock only within one call that also commits.
+
+    So no Python runs under the lock: not a signal handler that needs it too, nor a thread that keeps the interpreter.
+    """
+
+    async def write(self, writes: Writes) -> None:
+        runs = list(islice(((sql, row) for sql, rows in statements(writes) for row in rows), LARGE_COMMIT_ROWS + 1))
+        if len(runs) > LARGE_COMMIT_ROWS:
+            raise Conflict("too many rows for one call")
+        self.db.execute(";".join([sql for sql, _ in runs]) + ";COMMIT", [value for _, row in runs for value in row])
+
+
 class Sqlite(Store):
-    driver_error = apsw.Error
+    dialect, driver_error = "sqlite", apsw.Error
+    is_local = True
 
     def __init__(self, target: str) -> None:
         super().__init__()
@@ -106,6 +115,7 @@ class Sqlite(Store):
         self.description = str(self.path)
         self.holders_folder = self.path.with_name(self.path.name + "-holders")
         self._connections: list[Connection] = []
+        self._spare: list[Optimist] = []  # empty while a thread has it
         self._turn = asyncio.Lock()
         self._commit_thread = ThreadPoolExecutor(1, "onward-commit")
         self._scan_thread = ThreadPoolExecutor(1, "onward-scan")
@@ -127,15 +137,13 @@ class Sqlite(Store):
                     os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
             self._connections = [Connection(self.path) for _ in range(3)]
             self._writer, self._reader, self._scanner = self._connections
+            self._spare.append(spare := Optimist(self.path))
             for reader in (self._reader, self._scanner):
                 reader.db.set_busy_timeout(LOCK_WAIT_SECONDS * 1000)  # readers wait only while a log is recovered
             is_current = await self.is_current(self._reader)
-            await self._when_unlocked(
-                "PRAGMA page_size = 8192;"  # rows of 1 to 2 kB would leave a quarter of the default page empty
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864"
-            )
-            self._writer.db.set_wal_hook(self._empty_log_in_time)
+            for writer in (self._writer, spare):
+                await self._when_unlocked(WRITER_SETTINGS, writer)
+                writer.db.set_wal_hook(self._empty_log_in_time)
             if migrate and not is_current:
                 async with self.transaction() as transaction:
                     await self.apply_migrations(transaction)
@@ -153,6 +161,7 @@ class Sqlite(Store):
         self._scan_thread.shutdown()
         while self._connections:
             self._connections.pop().db.close()
+        self._close_spare()
         _opened_by.pop(self, None)
 
     async def format_version(self, reader: Reader) -> int:
@@ -200,7 +209,7 @@ class Sqlite(Store):
         db = self._writer.db
         async with self._turn:
             try:
-                await self._when_unlocked("BEGIN IMMEDIATE")
+                await self._when_unlocked("BEGIN IMMEDIATE", self._writer)
                 changes_before = db.total_changes()
                 yield self._writer
                 changes = db.total_changes() - changes_before
@@ -218,12 +227,36 @@ class Sqlite(Store):
                 if db.in_transaction:
                     db.execute("ROLLBACK")
 
-    async def _when_unlocked(self, sql: str) -> None:
+    @contextmanager
+    def transaction_here(self) -> Iterator[Transaction]:
+        try:
+            spare = self._spare.pop()
+        except IndexError:
+            raise Conflict("another thread is writing") from None
+        try:
+            spare.db.execute(
+                "BEGIN; SELECT 1 FROM migrations LIMIT 0"
+            )  # the snapshot is older than the clock's reading
+            yield spare
+        except (apsw.Error, Unavailable) as error:
+            raise Conflict(str(error)) from error
+        finally:
+            if spare.db.in_transaction:
+                spare.db.execute("ROLLBACK")
+            self._spare.append(spare)
+            if not self._connections:  # we were closed meanwhile
+                self._close_spare()
+
+    def _close_spare(self) -> None:
+        with suppress(IndexError):
+            self._spare.pop().db.close()
+
+    async def _when_unlocked(self, sql: str, writer: Connection) -> None:
         """Poll for the write lock. SQLite's own wait would block the loop."""
         give_up_at, pause = time.monotonic() + LOCK_WAIT_SECONDS, 0.0005
         while True:
             try:
-                self._writer.db.execute(sql).fetchall()
+                writer.db.execute(sql).fetchall()
                 return
             except apsw.BusyError:
                 if time.monotonic() > give_up_at:
@@ -269,7 +302,7 @@ async def layouts(format_version: int) -> dict[str, Layout]:
     types: dict[str, Any] = {"TEXT": str, "BLOB": bytes, "BIGINT": int, "INTEGER": int}
     scratch, found = Connection(Path(":memory:")), {}
     with closing(scratch.db):
-        for path in MIGRATIONS[:format_version]:
+        for path in filter(is_shared, MIGRATIONS[:format_version]):
             await scratch.migrate(path.read_text(encoding="utf-8"))
         for (table,) in scratch.query("SELECT name FROM sqlite_schema WHERE type = 'table'"):
             info = scratch.query('SELECT pk, name, type, "notnull" FROM pragma_table_info(?)', (table,))
@@ -288,27 +321,3 @@ async def layouts(format_version: int) -> dict[str, Layout]:
 def _is_exiting() -> bool:
     """Thread pools take no work once the main thread has ended, but other threads may still be at theirs."""
     return not threading.main_thread().is_alive()
-
-
-def _matching(columns: tuple[str, ...]) -> str:
-    return " AND ".join(f"{column} = ?" for column in columns)
-
-
-@cache
-def _select(table: Table, key_length: int) -> str:
-    return f"SELECT {table.selected} FROM {table.name} WHERE {_matching(table.key[:key_length])}"
-
-
-@cache
-def _insert(table: Table) -> str:
-    marks = ", ".join("?" * len(table.columns))
-    return f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES ({marks}) {table.on_conflict}"
-
-
-@cache
-def _update(table: Table, changed: tuple[bool, ...]) -> str:
-    """Takes all of the row's values. It counts them all, because the last column is always set."""
-    equals = {column: f"{column} = ?{place}" for place, column in enumerate(table.columns, 1)}
-    setting = [column for column, differs in zip(table.columns, changed, strict=True) if differs]
-    assignments, key = ", ".join(map(equals.__getitem__, setting)), " AND ".join(map(equals.__getitem__, table.key))
-    return f"UPDATE {table.name} SET {assignments} WHERE {key}"

@@ -190,7 +190,7 @@ async def latest_step_names(store: Store, workflow: Workflow, limit: int) -> lis
         return []
     # The nth recorded step's number is n or more. Without that bound, PostgreSQL may read and sort them all.
     where = _of(workflow.id).add("number > ? AND number <= ?", workflow.step_count - limit, workflow.last_step)
-    sql = f"SELECT name FROM steps {where} AND state = 'done' ORDER BY number DESC LIMIT ?"
+    sql = f"SELECT name, number FROM steps {where} AND state = 'done' ORDER BY number DESC LIMIT ?"
     run = store.scan if min(limit, workflow.step_count) > 5000 else store.fetch
     return [row[0] for row in reversed(await run(sql, *where.values, limit))]
 
