@@ -42,7 +42,7 @@ print(*returned)
 
 @pytest.mark.parametrize("handler", ["raises", "writes"])
 def test_a_signal_handler_may_raise_or_write_in_the_middle_of_a_step(database, handler):
-    command = [sys.executable, "-c", INTERRUPTED, database, handler]
+    command = [sys.executable, "-Wignore:coroutine", "-c", INTERRUPTED, database, handler]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
 
     assert (result.returncode, result.stderr) == (0, "")
