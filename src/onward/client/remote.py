@@ -4,8 +4,9 @@ import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -54,13 +55,13 @@ class Remote(Transport):
         self._headers |= {"X-Agent-Id": agent} if agent and not api_key else {}
         if not all(value.isascii() and value.isprintable() for value in self._headers.values()):
             raise Error("The API key or agent name has a character that it cannot have. Copy it again.")
-        self._linked = False
+        self._write: Callable[[bytes], None] | None = None  # while the link is up
         self._on_link: dict[int, Pending] = {}
         self._backlog: deque[Pending] = deque()
         self._window: dict[int, int] = {}  # what each request takes of it
         self._window_used = 0
         self._unsent: list[Request] = []
-        self._has_unsent, self._first_attempt = asyncio.Event(), asyncio.Event()
+        self._first_attempt = asyncio.Event()
         self._tasks: dict[int, asyncio.Task[None]] = {}  # the link's own is number 0
         self._http: httpx2.AsyncClient | None = None
         self._http_turns = asyncio.Semaphore(HTTP_AT_ONCE)
@@ -94,25 +95,35 @@ class Remote(Transport):
             size = self._window[request.number] = max(len(request.body), LEAST_BYTES)
             self._window_used += size
             self._put_on_link(request)
+        self._write_unsent()
+
+    def _write_unsent(self) -> None:
+        while self._unsent and self._write:
+            count = size = 0
+            while count < len(self._unsent) and size < FULL_FRAME_BYTES:
+                size += len(self._unsent[count].body) + 100
+                count += 1
+            frame, self._unsent = self._unsent[:count], self._unsent[count:]
+            with suppress(ExceptionGroup):  # the reader hears of it too, and resends
+                self._write(_encode(frame))
 
     def _put_on_link(self, request: Pending) -> None:
         self._on_link[request.number] = request
         self._unsent.append(Request(request.number, request.operation, request.body, request.key))
-        self._has_unsent.set()
 
     def cancel(self, request: Pending) -> None:
         if request.number in self._on_link:
             self._unsent.append(Request(request.number, CANCEL, b""))
-            self._has_unsent.set()
+            self._write_unsent()
         elif task := self._tasks.pop(request.number, None):
             task.cancel()
             self.channel.answered([request])
 
     def _fits_link(self, request: Pending) -> bool:
-        return self._linked and not request.large and len(request.body) < LARGE_BYTES
+        return self._write is not None and not request.large and len(request.body) < LARGE_BYTES
 
     async def _keep_linked(self) -> None:
-        from websockets import WebSocketException, connect
+        from websockets import WebSocketException, broadcast, connect
 
         failures = 0
         while True:
@@ -130,34 +141,21 @@ class Remote(Transport):
                     close_timeout=0.5,
                 ) as socket:
                     _link_sockets.add(plain_socket := socket.transport.get_extra_info("socket"))
-                    failures, self._linked = 0, True
+                    # It writes at once and never waits. The window bounds what can pile up.
+                    failures, self._write = 0, partial(broadcast, [socket], raise_exceptions=True)
                     self.channel.relinked()
                     self._first_attempt.set()
-                    writing = asyncio.create_task(self._write(socket.send))
                     try:
                         while True:
                             self._read(await socket.recv(decode=False))
                     finally:
                         _link_sockets.discard(plain_socket)
-                        writing.cancel()
                         self._unlink()
             except (OSError, ValueError, WebSocketException) as error:
                 log.debug("The link to %s is down: %s", self._name, type(error).__name__)
             self._first_attempt.set()
             await asyncio.sleep(min(0.02 * (2 ** min(failures, 10) - 1), 5))
             failures += 1
-
-    async def _write(self, send: Callable[[bytes], Awaitable[None]]) -> None:
-        with suppress(Exception):  # the reader hears of it too, and resends
-            while await self._has_unsent.wait():
-                count = size = 0
-                while count < len(self._unsent) and size < FULL_FRAME_BYTES:
-                    size += len(self._unsent[count].body) + 100
-                    count += 1
-                frame, self._unsent = self._unsent[:count], self._unsent[count:]
-                if not self._unsent:
-                    self._has_unsent.clear()
-                await send(_encode(frame))
 
     def _read(self, frame: bytes) -> None:
         answered = []
@@ -171,7 +169,7 @@ class Remote(Transport):
 
     def _unlink(self) -> None:
         lost = [*self._on_link.values(), *self._backlog]
-        self._linked, self._on_link, self._unsent = False, {}, []
+        self._write, self._on_link, self._unsent = None, {}, []
         self._backlog, self._window, self._window_used = deque(), {}, 0
         self._first_attempt.clear()
         for request in lost:

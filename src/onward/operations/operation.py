@@ -4,7 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
 
 from onward.rules.ledger import Ledger, Slot
 from onward.wire.protocols import Protocol, protocol_at
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 Permission = Literal["open", "read", "write", "admin", "operator"]
 
 
-class Reply(NamedTuple):
+class Reply(Struct, frozen=True, gc=False):
     """A finished answer. `replayed` is None unless the request carried an idempotency key."""
 
     body: bytes

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import UNSET, Raw
 from msgspec.inspect import CollectionType, LiteralType, Metadata, StructType, Type, UnionType, type_info
-from msgspec.structs import asdict
 
 from onward.errors import Refusal
 from onward.operations.measuring import has_more_values, is_deeper, outline
@@ -17,7 +16,15 @@ from onward.settings import Settings
 from onward.wire.handoff import DEMANDS, Strict
 from onward.wire.masking import mask
 from onward.wire.recovery import CreateCheckpoint
-from onward.wire.work import MAX_MESSAGE_BYTES, MAX_RESULT_BYTES, WORK_LEASE_SECONDS, OpenWork, RenewWork, TakeWork
+from onward.wire.work import (
+    MAX_MESSAGE_BYTES,
+    MAX_RESULT_BYTES,
+    NULL,
+    WORK_LEASE_SECONDS,
+    OpenWork,
+    RenewWork,
+    TakeWork,
+)
 
 MAX_DEPTH, MAX_DIGITS, MAX_VALUES = 128, 1000, 2**19  # a body of 1 MiB cannot hold more values
 TOO_BIG = 10**MAX_DIGITS
@@ -103,30 +110,26 @@ def _decode_bounded(json: bytes) -> Any:
 
 
 @cache
-def _splitter(kind: type[msgspec.Struct]) -> Callable[[bytes], Any]:
-    """Finds where each known field lies in a body, and builds nothing for the others."""
-    fields = [(name, Raw, Raw()) for name in kind.__struct_fields__]
-    return msgspec.json.Decoder(msgspec.defstruct("Parts", fields)).decode
+def _splitter(kind: type[msgspec.Struct], *unread: str) -> Callable[[bytes], dict[str, Any]]:
+    """Decodes the fields that `kind` has, and builds nothing for any other. It only finds where the `unread` lie."""
+    fields = dict.fromkeys(kind.__struct_fields__, Any) | dict.fromkeys(unread, Raw)
+    return msgspec.json.Decoder(TypedDict("Fields", fields, total=False)).decode  # type: ignore[operator]
 
 
 def _opaque_fields(operation: Operation, opaque: str, body: bytes, limit: int) -> dict[str, Any]:
-    parts = _splitter(operation.input)(body or b"{}")
-    large = bytes(getattr(parts, opaque))
-    if len(body) - len(large) > limit:
-        raise too_large(limit, len(body) - len(large))
-    fields: dict[str, Any] = {}
-    for name, raw in asdict(parts).items():
-        if not raw:
-            continue
-        if name != opaque:
-            value = fields[name] = _decode(raw)
-            if type(value) is not str or "\0" in value:
-                _check(value, ["body", name])
-        elif name == "result":
-            _check_result(large)
-            fields[name] = raw
-        else:
-            fields[name] = _decode_bounded(large)
+    kind = operation.input
+    if len(body) > limit:
+        rest = len(body) - len(_splitter(kind, *kind.__struct_fields__)(body).get(opaque, b""))
+        if rest > limit:
+            raise too_large(limit, rest)
+    fields = _splitter(kind, opaque)(body or b"{}")
+    for name, value in fields.items():
+        if "\0" in value if type(value) is str else name != opaque:
+            _check(value, ["body", name])
+    if opaque == "result":
+        _check_result(bytes(fields.get(opaque, NULL)))
+    elif opaque in fields:
+        fields[opaque] = _decode_bounded(bytes(fields[opaque]))
     return fields
 
 

@@ -123,6 +123,7 @@ class Link:
                 task.cancel()
             return
         size, operation = len(request.body), OPERATIONS.get(request.operation)
+        request_id = f"{self._id}-{request.number}"
         self._unanswered += 1
         self._count(size)
         try:
@@ -136,17 +137,16 @@ class Link:
                 self._links.gate.admit(caller, self._api_key, "")
             if operation.method != "GET" and not operation.urgent and self._service.committer.is_full():
                 raise overloaded()  # before parsing, so that refusing costs much less than serving
-            origin = Origin(caller, f"{self._id}-{request.number}", self._id)
+            origin = Origin(caller, request_id, self._id)
             call = self._service.prepare(operation, request.body, origin, request.idempotency_key, self._api_key)
             if call.is_plain_write:
-                future = asyncio.ensure_future(call.start())
-                self._writes.add(future)
+                self._writes.add(future := call.start_write())
             else:
                 future = self._tasks[request.number] = asyncio.create_task(self._handle(request.number, call))
         except Exception as error:
-            self._answer(request.number, size, refusal_reply(error, f"{self._id}-{request.number}"), operation)
+            self._answer(request.number, size, refusal_reply(error, request_id), operation)
         else:
-            future.add_done_callback(partial(self._finished, request.number, size, operation))
+            future.add_done_callback(partial(self._finished, request.number, request_id, size, operation))
 
     async def _handle(self, number: int, call: Call) -> Reply:
         if getattr(call.request, "wait_seconds", 0):
@@ -163,18 +163,23 @@ class Link:
         self._count(len(reply.body))
         return reply
 
-    def _finished(self, number: int, size: int, operation: Operation, future: "asyncio.Future[Reply]") -> None:
-        self._writes.discard(future)
-        self._tasks.pop(number, None)
-        size += self._counted.pop(number, 0)
-        self._answer(number, size, finished_reply(future, f"{self._id}-{number}"), operation)
+    def _finished(
+        self, number: int, request_id: str, size: int, operation: Operation, future: "asyncio.Future[Reply]"
+    ) -> None:
+        if future in self._writes:
+            self._writes.remove(future)
+        else:
+            self._tasks.pop(number, None)
+            size += self._counted.pop(number, 0)
+        self._answer(number, size, finished_reply(future, request_id), operation)
 
     def _answer(self, number: int, size: int, reply: Reply, operation: Operation | None) -> None:
         if reply.status == 503 and operation and operation.urgent:
             self._should_move = time.monotonic() > self._opened_at + SETTLED_SECONDS
         self._count(len(reply.body) - size)
+        if not self._answers:
+            self._has_answers.set()
         self._answers.append(Answer(number, reply.status or (operation.status if operation else 0), reply.body))
-        self._has_answers.set()
 
     async def _send_answers(self) -> None:
         try:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from msgspec.json import decode
+from msgspec.structs import replace
 
 from onward.engine.queries import handoff as queries
 from onward.errors import Refusal
@@ -32,7 +33,7 @@ async def list_scopes(call: Call, request: wire.ListScopes) -> wire.Listing[wire
 async def create_source(call: Call, request: wire.CreateSource) -> Reply:
     reply = await call.write(journal.create_source)
     location = f"/v1/scopes/{quote(request.scope_id)}/sources/content/{decode(reply.body)['source_id']}"
-    return reply._replace(headers=(("location", location),))
+    return replace(reply, headers=(("location", location),))
 
 
 async def _listed(call: Call, request: wire.ListInScope) -> Journal:
@@ -105,7 +106,7 @@ async def get_report(call: Call, request: wire.GetReport) -> Reply:
         "x-powercontext-selection-digest": selection_digest,
         "x-powercontext-report-digest": report_digest,
     } | ({"content-disposition": f'attachment; filename="handoff-report.{suffix}"'} if request.download else {})
-    return reply._replace(headers=tuple(headers.items()))
+    return replace(reply, headers=tuple(headers.items()))
 
 
 S = "/v1/scopes/{scope_id}"

@@ -47,7 +47,8 @@ def create_claim(ledger: Ledger, request: CreateClaim) -> ClaimGrant:
 def require_unclaimed(ledger: Ledger, workflow: Workflow) -> None:
     if lease := workflow.lease:
         how = "and its lease is live. Wait, or take other work"
-        if workflow.lease_deadline <= ledger.now:  # seen by an embedded client
+        _, lease_ends = workflow.holder_deadlines()
+        if lease_ends <= ledger.now:  # seen by an embedded client
             how = "through a server, and only a server can tell that it is gone. Run `onward serve`, or take it over"
         raise Refusal(
             "CLAIM_ALREADY_HELD",

@@ -31,14 +31,14 @@ def changing(ledger: Ledger, workflow: Workflow) -> Workflow:
 
 def settled(ledger: Ledger, workflow: Workflow) -> Workflow:
     batch = ledger.batch
-    if workflow.held_remotely:
-        if batch.embedded:
+    if batch.embedded:
+        if workflow.held_remotely:
             return workflow  # its holder talks to a server, and only a server knows whether it could have
-        if batch.outages and batch.outages[-1].ended > workflow.credited_at:
-            workflow = ledger.edit(workflow)
-            for outage in batch.outages:
-                _credit(workflow, outage)
-            ledger.keep()
+    elif batch.outages and batch.outages[-1].ended > workflow.credited_at and workflow.held_remotely:
+        workflow = ledger.edit(workflow)
+        for outage in batch.outages:
+            _credit(workflow, outage)
+        ledger.keep()
     deadline = workflow.deadline
     if deadline is not None and deadline <= ledger.now:
         workflow = changing(ledger, workflow)
@@ -76,7 +76,8 @@ def _credit(workflow: Workflow, outage: Outage) -> None:
 def _spare(ledger: Ledger, workflow: Workflow) -> bool:
     """What kept this process from the database kept an embedded holder from renewing. It gets one chance to."""
     lease, until = workflow.lease, ledger.batch.stalled_at + TIME_TO_RECONNECT
-    if not (lease and lease.embedded and workflow.lease_deadline <= ledger.now < until):
+    _, lease_ends = workflow.holder_deadlines()
+    if not (lease and lease.embedded and lease_ends <= ledger.now < until):
         return False
     if workflow.reprieved or lease.reattach_by:
         return False
@@ -86,14 +87,15 @@ def _spare(ledger: Ledger, workflow: Workflow) -> bool:
 
 def _expire(ledger: Ledger, workflow: Workflow) -> None:
     now, lease = ledger.now, workflow.lease
+    silence_ends, lease_ends = workflow.holder_deadlines()
     if workflow.status not in WRITABLE:
         lift_hold(ledger, workflow, by_clock=True)
-    elif workflow.status == "suspected_failed" and workflow.silence_deadline <= min(now, workflow.lease_deadline):
+    elif workflow.status == "suspected_failed" and silence_ends <= min(now, lease_ends):
         _lose_holder(ledger, workflow, "heartbeat_timeout")
-    elif lease and workflow.lease_deadline <= now:
+    elif lease and lease_ends <= now:
         workflow.failed_at = now
         _lose_holder(ledger, workflow, "holder_gone" if lease.reattach_by else "lease_expired")
-    elif workflow.status == "active" and workflow.silence_deadline <= now:
+    elif workflow.status == "active" and silence_ends <= now:
         workflow.status, workflow.failed_at = "suspected_failed", now
         workflow.silent_at = now + int(ledger.settings.suspect_grace_seconds * SECOND)
         metadata = {

@@ -158,20 +158,19 @@ class Workflow(Row, kw_only=True):
         """The next moment at which the passing of time changes this workflow."""
         if self.status not in WRITABLE:
             return self.hold.until if self.hold else None
-        due = min(self.silence_deadline, self.lease_deadline)
+        silence, lease = self.holder_deadlines()
+        due = silence if silence < lease else lease
         if self.progress_timeout and not self.stalled:
             return min(due, self.progress_at + self.progress_timeout)
         return due
 
-    @property
-    def silence_deadline(self) -> int:
-        lease = self.lease
-        return NEVER if self.status == "claimed" or (lease and lease.covers_silence) else self.silent_at
-
-    @property
-    def lease_deadline(self) -> int:
-        lease = self.lease
-        return min(lease.expires_at, lease.reattach_by or NEVER) if lease else NEVER
+    def holder_deadlines(self) -> tuple[int, int]:
+        """When its silence next changes the status, and when its lease ends."""
+        lease, silence = self.lease, NEVER if self.status == "claimed" else self.silent_at
+        if lease is None:
+            return silence, NEVER
+        ends = min(lease.expires_at, lease.reattach_by) if lease.reattach_by else lease.expires_at
+        return NEVER if lease.covers_silence else silence, ends
 
     @property
     def held_remotely(self) -> bool:
@@ -208,7 +207,7 @@ class Workflow(Row, kw_only=True):
             self.agent,
             self.attention,
             lease and lease.link,
-            int(self.held_remotely),
+            1 if self.held_remotely else 0,
             deadline and deadline // SECOND,
             None if self.status == "cancelled" else self.updated_at // SECOND,
             deadline,
