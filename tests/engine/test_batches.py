@@ -16,7 +16,7 @@ from onward.operations.call import Call
 from onward.operations.parsing import parse
 from onward.operations.table import OPERATIONS
 from onward.rules.ledger import Caller, Origin
-from onward.rules.recovery.model import Tagged
+from onward.rules.recovery.model import Tagged, Workflow
 from tests.support.agents import API, WORKFLOWS, has, ok, progress, refused
 from tests.support.sql import run_sql, sql_session
 from tests.support.waiting import eventually
@@ -230,3 +230,18 @@ def test_a_batch_runs_beside_another_only_if_it_has_rows_of_its_own(server, ada,
         execute("ROLLBACK")
 
     assert first.result() + later.result() == list(range(1, 22))
+
+
+def test_what_a_failed_transaction_changed_is_forgotten(server, ada):
+    work = Held(ada).steps("first")
+
+    def counts_a_step_and_fails(ledger):
+        ledger.edit(ledger.get(Workflow, work["id"])).last_step += 10
+        ledger.append(Tagged("bad", 2**70, "x"))
+
+    async def fail():
+        return await server.service.committer.submit(counts_a_step_and_fails)
+
+    with pytest.raises(Error):
+        server.run(fail())
+    assert work.do("steps", name="second")["number"] == 2

@@ -17,11 +17,10 @@ def _by_kind(slots: Iterable[Slot]) -> dict[type[Row], list[Key]]:
 
 async def lock(transaction: Transaction, batch: Batch, slots: Iterable[Slot]) -> None:
     for kind, keys in _by_kind(slots).items():
-        table = TABLES[kind]
-        records, contended = await transaction.lock(table, keys)
+        rows, contended = await transaction.lock(TABLES[kind], keys)
         for key in keys:
             batch.stored[kind, key] = None
-        for row in map(table.row, records):
+        for row in rows:
             batch.stored[kind, row.key()] = row
         for key in contended:
             del batch.stored[kind, key]

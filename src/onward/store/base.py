@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onward.errors import Error
-from onward.rules.ledger import Key
+from onward.rules.ledger import Key, Row
 from onward.store.tables import Table, Writes
 
 Records = Sequence[Sequence[Any]]
@@ -57,7 +57,7 @@ class Reader(ABC):
 
 class Transaction(Reader):
     @abstractmethod
-    async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
+    async def lock(self, table: Table, keys: list[Key]) -> tuple[list[Row], list[Key]]:
         """Lock and read rows without waiting. Also returns the keys of those that someone else has locked."""
 
     @abstractmethod

@@ -22,7 +22,7 @@ import asyncpg
 from asyncpg import exceptions as pg
 
 from onward.errors import Error
-from onward.rules.ledger import Key
+from onward.rules.ledger import Key, Row
 from onward.settings import home
 from onward.store.base import Conflict, Layout, Reader, Records, Store, Transaction, Unavailable
 from onward.store.tables import TABLES, Table, Writes
@@ -124,7 +124,7 @@ class Connection(Transaction):
         given, lookup = self._each(table, len(keys[0]), "OFFSET 0")
         return await self.fetch(f"SELECT found.* FROM {given}, LATERAL {lookup} found", *zip(*keys, strict=True))
 
-    async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
+    async def lock(self, table: Table, keys: list[Key]) -> tuple[list[Row], list[Key]]:
         # Never waiting for a row lock means no deadlock, and one stuck row stalls only its own commands.
         given, locking = self._each(table, len(table.key), "FOR UPDATE SKIP LOCKED")
         _, existing = self._each(table, len(table.key), "OFFSET 0")
@@ -134,7 +134,8 @@ class Connection(Transaction):
             *zip(*sorted(keys), strict=True),
         )
         self._locked_at = max((record[1] for record in records), default=None)
-        return [record for record in records if record[0]], [tuple(record[2:]) for record in records if not record[0]]
+        rows = [table.row(record) for record in records if record[0]]
+        return rows, [tuple(record[2:]) for record in records if not record[0]]
 
     async def clock(self) -> int:
         now, self._locked_at = self._locked_at, None  # read as each row was locked, which saves a round trip

@@ -5,10 +5,10 @@ import os
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ import apsw
 from onward.errors import Error
 from onward.rules.ledger import Key
 from onward.store.base import MIGRATIONS, Conflict, Layout, Reader, Records, Store, Transaction, Unavailable, is_shared
-from onward.store.sqlite_statements import select, statements
-from onward.store.tables import Table, Writes
+from onward.store.sqlite_connection import OUTAGES, Connection, Optimist
+from onward.store.tables import Table
 
 LOCK_WAIT_SECONDS = 5
 # A hop to a thread and back costs more than a quick sync, but a slow sync on the loop would stall every request.
@@ -26,76 +26,11 @@ QUICK_COMMIT_SECONDS = 0.002
 LARGE_COMMIT_ROWS = 32  # from here on, the hop costs less than the loop can do meanwhile
 LOG_PAGES, LOG_COMMITS = 7000, 250
 APPLICATION_ID = int.from_bytes(b"Onwd")
-OUTAGES = (apsw.BusyError, apsw.FullError, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError)
-WRITER_SETTINGS = (
-    "PRAGMA page_size = 8192;"  # rows of 1 to 2 kB would leave a quarter of the default page empty
-    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-    "PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864"
-)
-
-APPEND_ONLY = r"""
-CREATE TRIGGER \1_never_change BEFORE UPDATE ON \1 BEGIN SELECT RAISE(ABORT, '\1 are append-only'); END;
-CREATE TRIGGER \1_stay BEFORE DELETE ON \1 WHEN EXISTS (SELECT 1 FROM workflows WHERE id = OLD.workflow_id)
-BEGIN SELECT RAISE(ABORT, '\1 are append-only'); END;
-CREATE TRIGGER IF NOT EXISTS unfinished_workflows_stay BEFORE DELETE ON workflows
-WHEN OLD.status NOT IN ('completed', 'cancelled') BEGIN SELECT RAISE(ABORT, 'only finished workflows are pruned'); END;
-"""
 
 # SQLite's locks belong to the process. Closing any other descriptor of the file drops them, and a forked child
 # believes that it has its parent's. Either way another process would delete the log from under a writer.
 _creating = threading.Lock()
 _opened_by: dict["Sqlite", int] = {}
-
-
-class Connection(Transaction):
-    def __init__(self, path: Path) -> None:
-        self.db = apsw.Connection(str(path), statementcachesize=400)
-
-    def query(self, sql: str, values: tuple[Any, ...] = ()) -> Records:
-        try:
-            return self.db.execute(sql, values).fetchall()
-        except OUTAGES as error:
-            raise Unavailable(f"The database cannot be used ({error})") from error
-
-    async def fetch(self, sql: str, *values: Any) -> Records:
-        return self.query(sql, values)
-
-    async def select(self, table: Table, keys: list[Key]) -> Records:
-        try:
-            return self.db.executemany(select(table, len(keys[0])), keys).fetchall()
-        except OUTAGES as error:
-            raise Unavailable(f"The database cannot be read ({error})") from error
-
-    async def lock(self, table: Table, keys: list[Key]) -> tuple[Records, list[Key]]:
-        return await self.select(table, keys), []  # the transaction has the whole file
-
-    async def clock(self) -> int:
-        return time.time_ns() // 1000
-
-    async def write(self, writes: Writes) -> None:
-        for sql, rows in statements(writes):
-            self.db.executemany(sql, rows)
-
-    async def load(self, layout: Layout, records: Records) -> None:
-        marks = ", ".join("?" * len(layout.columns))
-        self.db.executemany(f"INSERT INTO {layout.name} ({', '.join(layout.columns)}) VALUES ({marks})", records)
-
-    async def migrate(self, script: str) -> None:
-        script = re.sub(r"APPEND ONLY (\w+);", APPEND_ONLY, re.sub(r"--.*", "", script))
-        self.query(script.replace("SERIAL KEY", "INTEGER PRIMARY KEY"))
-
-
-class Optimist(Connection):
-    """Reads a snapshot, and takes the write lock only within one call that also commits.
-
-    So no Python runs under the lock: not a signal handler that needs it too, nor a thread that keeps the interpreter.
-    """
-
-    async def write(self, writes: Writes) -> None:
-        runs = list(islice(((sql, row) for sql, rows in statements(writes) for row in rows), LARGE_COMMIT_ROWS + 1))
-        if len(runs) > LARGE_COMMIT_ROWS:
-            raise Conflict("too many rows for one call")
-        self.db.execute(";".join([sql for sql, _ in runs]) + ";COMMIT", [value for _, row in runs for value in row])
 
 
 class Sqlite(Store):
@@ -142,7 +77,7 @@ class Sqlite(Store):
                 reader.db.set_busy_timeout(LOCK_WAIT_SECONDS * 1000)  # readers wait only while a log is recovered
             is_current = await self.is_current(self._reader)
             for writer in (self._writer, spare):
-                await self._when_unlocked(WRITER_SETTINGS, writer)
+                await self._when_unlocked(writer.set_up_to_write)
                 writer.db.set_wal_hook(self._empty_log_in_time)
             if migrate and not is_current:
                 async with self.transaction() as transaction:
@@ -209,7 +144,7 @@ class Sqlite(Store):
         db = self._writer.db
         async with self._turn:
             try:
-                await self._when_unlocked("BEGIN IMMEDIATE", self._writer)
+                await self._when_unlocked(partial(self._writer.begin, "IMMEDIATE"))
                 changes_before = db.total_changes()
                 yield self._writer
                 changes = db.total_changes() - changes_before
@@ -219,6 +154,7 @@ class Sqlite(Store):
                     self._timed_commit()
                 else:
                     await self._commit_in_thread()
+                self._writer.end_well()
             except apsw.ConstraintError as error:
                 raise Conflict(str(error)) from error
             except OUTAGES as error:
@@ -234,10 +170,9 @@ class Sqlite(Store):
         except IndexError:
             raise Conflict("another thread is writing") from None
         try:
-            spare.db.execute(
-                "BEGIN; SELECT 1 FROM migrations LIMIT 0"
-            )  # the snapshot is older than the clock's reading
+            spare.begin("DEFERRED")
             yield spare
+            spare.end_well()
         except (apsw.Error, Unavailable) as error:
             raise Conflict(str(error)) from error
         finally:
@@ -251,13 +186,12 @@ class Sqlite(Store):
         with suppress(IndexError):
             self._spare.pop().db.close()
 
-    async def _when_unlocked(self, sql: str, writer: Connection) -> None:
+    async def _when_unlocked(self, attempt: Callable[[], None]) -> None:
         """Poll for the write lock. SQLite's own wait would block the loop."""
         give_up_at, pause = time.monotonic() + LOCK_WAIT_SECONDS, 0.0005
         while True:
             try:
-                writer.db.execute(sql).fetchall()
-                return
+                return attempt()
             except apsw.BusyError:
                 if time.monotonic() > give_up_at:
                     raise Unavailable("Another process is keeping the database locked") from None
