@@ -1,6 +1,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
+from itertools import product
 
 import pytest
 
@@ -8,7 +9,7 @@ from onward.care import prune
 from onward.engine.queries import recovery as queries
 from tests.support.agents import API, WORKFLOWS, has, ok, path_of, refused
 from tests.support.care import assert_sound, attach, care, contents, done, write_history
-from tests.support.handoffs import Desk, revision
+from tests.support.handoffs import Desk, new_scope, revision
 from tests.support.sql import run_sql, sql_session
 from tests.support.waiting import eventually
 from tests.support.work import Held
@@ -69,15 +70,16 @@ def test_only_old_finished_work_goes_and_it_goes_whole(clock, ada, bob, database
     has(done("prune", database, *MONTH, "--yes"), workflows=0, files=0)
 
 
-def test_a_pruned_name_never_starts_again_even_after_a_move(ada, start_server, database, new_database, tmp_path):
-    finished(ada, "invoices")
+def test_pruned_work_never_starts_again_even_after_a_move(ada, start_server, database, new_database, tmp_path):
+    unnamed = ok(ada.act(ada.start(scope_id=new_scope(ada)), "cancel"))
+    names = ("invoices", finished(ada, "invoices")["id"], unnamed["id"])
     done("prune", database, *MONTH, "--yes")
     done("backup", database, tmp_path / "backup")
     done("restore", moved := new_database(), tmp_path / "backup")
 
     for agent in (ada, start_server(database=moved).client(ada.key)):
-        for action in ("open", "submit"):
-            refused(agent.post(f"{API}/work/{action}", json={"name": "invoices"}), 410, "WORKFLOW_PRUNED")
+        for action, name in product(("open", "submit"), names):
+            refused(agent.post(f"{API}/work/{action}", json={"name": name}), 410, "WORKFLOW_PRUNED")
 
 
 def test_a_file_stays_while_any_workflow_has_it(ada, database):

@@ -19,7 +19,7 @@ from onward.errors import Error
 from onward.rules.handoff.model import Journal, Revision, Transfer
 from onward.rules.ledger import Batch, Key, Row
 from onward.rules.recovery.artifacts import STORED_HERE
-from onward.rules.recovery.model import FINAL, Artifact, Workflow
+from onward.rules.recovery.model import FINAL, Artifact, Name, Workflow
 from onward.settings import Settings
 from onward.store.base import FORMAT_VERSION, Conflict, Layout, Reader, Store, Transaction, marks
 from onward.store.sqlite import layouts
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 BATCH_ROWS, ROWS_PER_WORKFLOW = 5000, 25  # so a batch has 200 workflows at most
 EXAMPLES = 10
-# `work_names` is not here: a name outlives its workflow, so that it never starts again.
+# `work_names` is not here: a name outlives its workflow, and the id joins it, so that neither starts work again.
 GO_WITH_IT = (*(TABLES[kind].name for kind in WorkflowDossier.parts), "replays")
 OLD = "w.status IN ('completed', 'cancelled') AND w.updated_at < ?"
 
@@ -100,6 +100,7 @@ class Pruning:
         locked = [row for row in batch.stored.values() if isinstance(row, Workflow)]
         for row in [*locked, *(tag for workflow in locked for tag in tags_of(workflow))]:
             batch.stored[type(row), row.key()], batch.changed[type(row), row.key()] = row, None
+        batch.appended += [Name(workflow.id, workflow.scope_id, workflow.id) for workflow in locked]
         if ids := [workflow.id for workflow in locked]:
             await transaction.write(Writes(batch, shard=0))  # first: triggers guard a workflow's history until it goes
             for table in GO_WITH_IT:

@@ -167,11 +167,20 @@ def named(ledger: Ledger, name: str, scope_id: str | None) -> Workflow | None:
     """The work of that name in the scope. A workflow's id names it too, so unnamed work can be opened."""
     entry = next(filter(None, (ledger.get(Name, name, each) for each in scopes_meant(ledger, scope_id))), None)
     if entry is None:
-        by_id = ledger.get(Workflow, name) if re.fullmatch(UUID_PATTERN, name) else None
-        return settled(ledger, by_id) if by_id and can_see(ledger, by_id.scope_id) else None
+        return _with_id(ledger, name) if re.fullmatch(UUID_PATTERN, name) else None
     if ledger.get(Workflow, entry.workflow_id) is None:
         raise pruned(name)
     return find(ledger, entry.workflow_id)
+
+
+def _with_id(ledger: Ledger, workflow_id: str) -> Workflow | None:
+    if workflow := ledger.get(Workflow, workflow_id):
+        return settled(ledger, workflow) if can_see(ledger, workflow.scope_id) else None
+    if any(
+        each.workflow_id == workflow_id and can_see(ledger, each.scope_id) for each in ledger.under(Name, workflow_id)
+    ):
+        raise pruned(workflow_id)
+    return None
 
 
 def pruned(name: str) -> Refusal:

@@ -270,7 +270,7 @@ class Description(Row):
 
 
 class Name(Row):
-    """A name within a scope. It outlives a pruned workflow, so that the name never starts again."""
+    """A name within a scope. It outlives a pruned workflow, whose id becomes one too, so that neither starts again."""
 
     name: str
     scope_id: str
