@@ -1,5 +1,6 @@
 -- Each workflow has its own page in each index of steps, so a commit wrote two pages for every step in it.
 -- New steps now share the few pages of a small table, and are filed a thousand at a time. `steps` shows both.
+-- A query on it must select the columns of its ORDER BY, or SQLite sorts every match in place of merging the two.
 ALTER TABLE steps RENAME TO filed_steps;
 
 CREATE TABLE new_steps (
