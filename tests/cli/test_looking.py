@@ -1,13 +1,22 @@
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
 import onward
-from tests.support.shell import ended
+from tests.support.shell import Shell, ended
+from tests.support.sql import run_sql, sql_session
+from tests.support.waiting import eventually
 
 HOSTILE = "-x \x1b]0;title\x07\x1b[2J\x9b\u202e\n$(touch pwned)'{"
+HELD_UP_AT_COMMIT = """DO $$ BEGIN
+CREATE FUNCTION held_up() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+CREATE CONSTRAINT TRIGGER late AFTER INSERT ON descriptions INITIALLY DEFERRED
+FOR EACH ROW WHEN (NEW.folded_title = 'late') EXECUTE FUNCTION held_up();
+END $$"""
 
 
 def leave_in_doubt(client, name="billing", effect="charge", **options):
@@ -117,6 +126,27 @@ def test_watch_prints_each_step_once_and_ends_with_the_work(anywhere):
     assert texts == ["effect 'slow'", *(f"step 's{number}'" for number in range(50)), "checkpoint 1", "completed"]
     assert watching.wait() == 0
     assert any(b"job: completed" in line for line in everything.stdout)
+
+
+@pytest.mark.only_on("postgresql")
+def test_watch_shows_an_event_that_is_committed_after_a_newer_one(start_server, database, tmp_path):
+    slow, quick = start_server(), start_server()
+    slow.service.committer._shard, quick.service.committer._shard = 100, 200
+    ada = slow.agent("ada", is_admin=True)
+    ada.start(title="first")
+
+    with Shell(tmp_path, url=quick.url, api_key=ada.key) as shell, ThreadPoolExecutor() as threads:
+        lines = shell.start("watch").stdout
+        assert b"first" in lines.readline()
+        run_sql(database, HELD_UP_AT_COMMIT)
+        with sql_session(database) as execute:
+            execute("SELECT pg_advisory_lock(1)")
+            threads.submit(ada.start, title="late")
+            eventually(lambda: run_sql(database, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+            quick.client(ada.key).start(title="newer")
+            assert b"newer" in lines.readline()
+
+        assert b"late" in lines.readline()
 
 
 @pytest.mark.parametrize(

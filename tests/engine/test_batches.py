@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -245,3 +245,25 @@ def test_what_a_failed_transaction_changed_is_forgotten(server, ada):
     with pytest.raises(Error):
         server.run(fail())
     assert work.do("steps", name="second")["number"] == 2
+
+
+@pytest.mark.only_on("postgresql")
+def test_one_server_commits_events_in_the_order_in_which_it_lists_them(server, ada, database):
+    stuck, free = Held(ada, "stuck"), Held(ada, "free")
+    origin, listed = Origin(Caller("ada")), ada.items(f"{API}/events")
+
+    async def beat(work, times):
+        beats = {"workflow_id": work["id"], "lease_token": work.token}
+        await asyncio.gather(*(server.service.call("send_heartbeat", beats, origin) for _ in range(times)))
+
+    with sql_session(database) as execute:
+        execute("BEGIN")
+        execute(f"SELECT FROM counters WHERE shard = {server.service.committer._shard} FOR UPDATE")
+        first = server.loop.submit(beat(stuck, 1))
+        eventually(lambda: run_sql(database, "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        later = server.loop.submit(beat(free, 20))
+        assert not wait([later], timeout=0.3).done
+        assert ada.items(f"{API}/events") == listed
+        execute("ROLLBACK")
+
+    assert (first.result(), later.result()) == (None, None)

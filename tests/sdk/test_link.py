@@ -10,7 +10,9 @@ import websockets
 from websockets.sync.client import connect as open_socket
 
 import onward
+from onward.client.channel import Channel
 from onward.server.link import Links
+from tests.support.sql import run_sql
 from tests.support.waiting import eventually
 
 
@@ -191,3 +193,17 @@ def test_one_frame_carries_many_operations_and_a_bad_one_spoils_no_other(server,
         socket.send("not a frame")
         with pytest.raises(websockets.ConnectionClosed, match="1007"):
             socket.recv(60)
+
+
+@pytest.mark.only_on("sqlite")
+def test_an_interrupt_before_a_request_leaves_does_not_cost_the_link(served, near, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Channel, "send", interrupt)
+        near.submit("never")
+    near.submit("job")
+
+    with near.work("job"):
+        assert run_sql(served.server.settings.database, "SELECT count(link) FROM workflows") == [(1,)]

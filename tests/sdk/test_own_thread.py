@@ -1,13 +1,17 @@
 """A blocking embedded caller that is alone commits on its own thread, where signals and other writers can meet it."""
 
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import onward
 from tests.support.care import assert_sound
+from tests.support.sql import run_sql, sql_session
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.only_on("sqlite")
 
@@ -66,3 +70,36 @@ def test_clients_that_write_to_one_workflow_at_once_lose_no_update(database):
 
     assert [step["number"] for step in steps] == list(range(1, 301))
     assert_sound(database)
+
+
+def test_a_write_that_was_interrupted_in_the_queue_is_not_overtaken(database):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def pay(key):
+        execute("BEGIN IMMEDIATE")
+        threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1)).start()
+        return "paid"
+
+    before = signal.signal(signal.SIGUSR1, interrupt)
+    with onward.connect(database) as client, sql_session(database) as execute:
+        with pytest.raises(KeyboardInterrupt), client.work("job") as work:
+            try:
+                work.effect("pay", pay)
+            finally:
+                signal.signal(signal.SIGUSR1, before)
+                eventually(lambda: not client.aio._channel._unanswered)
+                execute("ROLLBACK")
+
+        with client.work("job") as work:
+            assert work.effect("pay", pytest.fail) == "paid"
+
+
+@pytest.mark.parametrize("harm", ["UPDATE workflows SET body = '['", "DELETE FROM descriptions"])
+def test_damage_is_reported_as_an_onward_error(database, harm):
+    with onward.connect(database) as client:
+        waiting = client.submit("job")
+        run_sql(database, harm)
+
+        with pytest.raises(onward.Error, match="bug"):
+            client.call("cancel_workflow", workflow_id=waiting.id)

@@ -77,6 +77,8 @@ class Embedded(Transport):
         operation = OPERATIONS.get(request.operation)
         if not (operation and operation.is_plain_write and self._service.store.is_local):
             return False
+        if self._service.committer.queue_length:  # an abandoned write is still made, and must come first
+            return False
         try:
             reply = finish(self._service.prepare(operation, request.body, self._origin, request.key).write_here())
         except Conflict:

@@ -62,17 +62,18 @@ class Remote(Transport):
         self._window_used = 0
         self._unsent: list[Request] = []
         self._first_attempt = asyncio.Event()
-        self._tasks: dict[int, asyncio.Task[None]] = {}  # the link's own is number 0
+        self._tasks: dict[int, asyncio.Task[None]] = {}  # requests over HTTP
+        self._linking: list[asyncio.Task[None]] = []
         self._http: httpx2.AsyncClient | None = None
         self._http_turns = asyncio.Semaphore(HTTP_AT_ONCE)
 
     async def open(self) -> None:
         if self._wants_link:
-            self._tasks[0] = asyncio.create_task(self._keep_linked())
+            self._linking.append(asyncio.create_task(self._keep_linked()))
             await self._first_attempt.wait()
 
     async def close(self) -> None:
-        tasks = list(self._tasks.values())
+        tasks = [*self._linking, *self._tasks.values()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

@@ -11,11 +11,13 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
+from msgspec import MsgspecError
+
 from onward.engine.backlog import Backlog
 from onward.engine.deciding import Command, decide
 from onward.engine.loading import load, lock
 from onward.errors import Error, Refusal
-from onward.rules.ledger import Batch, Caller, Ledger, Origin, Slot
+from onward.rules.ledger import Batch, Caller, Gone, Ledger, Origin, Slot
 from onward.rules.liveness import LAST_ALIVE, Liveness, beat
 from onward.rules.replays import Replay
 from onward.settings import Settings
@@ -100,12 +102,15 @@ class Committer:
     async def commit_here(self, command: Command) -> None:
         """Decide and commit on the calling thread, with no loop. `Conflict` means that it must be submitted instead."""
         batch = self.new_batch()
-        with self.store.transaction_here() as transaction:
-            await decide(batch, [command], partial(self._load, transaction, batch))
-            if command.error and not isinstance(command.error, Refusal):
-                raise command.error  # on this thread, it may have come from the program's own signal handler
-            if writes := Writes(batch, self._shard):
-                await transaction.write(writes)
+        try:
+            with self.store.transaction_here() as transaction:
+                await decide(batch, [command], partial(self._load, transaction, batch))
+                if command.error and not isinstance(command.error, Refusal):
+                    raise command.error
+                if writes := Writes(batch, self._shard):
+                    await transaction.write(writes)
+        except (Gone, MsgspecError, AssertionError) as error:  # any other may be from the program's signal handler
+            raise Conflict("damage, which the committer reports") from error
         if batch.wakes or batch.notices:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self.publish, batch)

@@ -12,7 +12,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -23,6 +23,7 @@ from asyncpg import exceptions as pg
 
 from onward.errors import Error
 from onward.rules.ledger import Key, Row
+from onward.rules.recovery.model import Event
 from onward.settings import home
 from onward.store.base import Conflict, Layout, Reader, Records, Store, Transaction, Unavailable
 from onward.store.tables import TABLES, Table, Writes
@@ -61,6 +62,7 @@ OUTAGES = (
 )
 # libpq options that hosting providers put in their URLs, which asyncpg would send to the server as settings.
 LIBPQ_ONLY = ("channel_binding", "connect_timeout", "gssencmode", "pgbouncer", "supa")
+EVENTS = TABLES[Event]
 TABLE_NAMES = "|".join(["migrations", "sign_ins", *(table.name for table in TABLES.values())])
 
 APPEND_ONLY = r"""
@@ -106,6 +108,7 @@ class Connection(Transaction):
     def __init__(self, store: "Postgres", raw: Any, timeout: float) -> None:
         self.store, self.raw, self.timeout = store, raw, timeout
         self._locked_at: int | None = None
+        self.until_ended = AsyncExitStack()
 
     async def fetch(self, sql: str, *values: Any) -> Records:
         return await self.raw.fetch(_respell(sql, self.store.schema), *values, timeout=self.timeout)  # type: ignore[no-any-return]
@@ -146,6 +149,8 @@ class Connection(Transaction):
 
     async def write(self, writes: Writes) -> None:
         """One statement for the whole batch, each table's rows as arrays."""
+        if EVENTS in writes.inserts:
+            await self.until_ended.enter_async_context(self.store.event_turn)
         parts: list[str] = []
         arrays: list[Any] = []
 
@@ -208,6 +213,9 @@ class Postgres(Store):
         self.schema = schema
         self.types: dict[tuple[str, str], str] = {}
         self._pools: dict[str, Any] = {}
+        self.event_turn = (
+            asyncio.Lock()
+        )  # our lanes commit events in the order of their positions, for who follows them
         self._scans = asyncio.Semaphore(SCANS)
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_due = asyncio.Event()
@@ -370,7 +378,7 @@ class Postgres(Store):
 
     @asynccontextmanager
     async def _begun(self, begin: str, timeout: float) -> AsyncIterator[Transaction]:
-        async with self._connection("transactions", timeout, begin) as connection:
+        async with self._connection("transactions", timeout, begin) as connection, connection.until_ended:
             try:
                 yield connection
             except Exception as error:

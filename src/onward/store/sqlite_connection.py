@@ -106,7 +106,7 @@ class Connection(Transaction):
 class Optimist(Connection):
     """Reads a snapshot, and takes the write lock only within one call that also commits.
 
-    So no Python runs under the lock: not a signal handler that needs it too, nor a thread that keeps the interpreter.
+    So no signal handler runs under the lock, where it could wait for a write of its own for ever.
     """
 
     def _run(self, script: Statements) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, takewhile
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.25
 OUTAGE_SECONDS = 60  # long enough for a server to restart
 BACKLOG = 20  # events and steps from before the command began
+LOOKS_BACK = 8  # among several servers, an event can be committed after one that is listed as newer
 ENDED = ("completed", "cancelled", "dead_letter")
 
 
@@ -80,13 +82,15 @@ def _new_events(client: "Client", operation: str, **arguments: str) -> Iterator[
     """At each look, the events since the look before, oldest first."""
     from onward.wire.views import EventView
 
-    newest: str | None = None
-    most: int | None = BACKLOG
+    backlog = list(islice(every(client, operation, EventView, **arguments), BACKLOG))
+    yield backlog[::-1]
+    newest = deque([backlog[0].id if backlog else None], maxlen=LOOKS_BACK)  # at each of the latest looks
+    seen: set[str] = set()
     while True:
-        events = every(client, operation, EventView, **arguments)
-        fresh = list(islice(takewhile(lambda event: event.id != newest, events), most))  # noqa: B023
-        newest, most = fresh[0].id if fresh else newest, None
-        yield fresh[::-1]
+        recent = list(takewhile(lambda event: event.id != newest[0], every(client, operation, EventView, **arguments)))
+        yield [event for event in reversed(recent) if event.id not in seen]
+        seen = {event.id for event in recent}
+        newest.append(recent[0].id if recent else newest[-1])
 
 
 def _new_steps(client: "Client", workflow_id: str) -> Iterator[list["StepView"]]:
