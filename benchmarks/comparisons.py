@@ -90,13 +90,17 @@ def embedded_steps(scratch: Path) -> Iterator[Figure]:
 
 @comparison
 def langgraph_saver(scratch: Path) -> Iterator[Figure]:
-    """One graph on OnwardSaver (embedded) and on LangGraph's SQLite saver: two figures for 1 thread, two for 64."""
-    for agents, steps in [(1, 2000), (64, 50)]:
-        load = {"agents": agents, "steps": steps}
-        theirs = in_fresh_process(peers.langgraph_sync, scratch / f"langgraph-{agents}.db", **load)
+    """One graph on OnwardSaver (embedded) and on LangGraph's SQLite saver: with 1 thread, with 64, in short runs."""
+    for what, agents, steps, runs in [
+        ("1 thread", 1, 2000, 1),
+        ("64 threads", 64, 50, 1),
+        ("runs of 3 steps", 1, 3, 300),
+    ]:
+        load = {"agents": agents, "steps": steps, "runs": runs}
+        theirs = in_fresh_process(peers.langgraph_sync, scratch / f"langgraph-{steps}.db", **load)
         for held in (False, True):
-            ours = in_fresh_process(sdk.langgraph_saver, scratch / f"onward-{agents}-{held}.db", held=held, **load)
-            yield Ratio(f"OnwardSaver, {count(agents, 'thread')}{', held' * held}", ours, theirs, at_least=1)
+            ours = in_fresh_process(sdk.langgraph_saver, scratch / f"onward-{steps}-{held}.db", held=held, **load)
+            yield Ratio(f"OnwardSaver, {what}{', held' * held}", ours, theirs, at_least=1)
 
 
 @comparison

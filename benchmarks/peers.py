@@ -23,13 +23,13 @@ RESULT = {"summary": "Two thirds of the chapters are translated and proofread. "
 _WARM_UP_STEPS = 3
 
 
-def steps_per_second(workflow: Callable[[int], object], agents: int, steps: int) -> float:
-    """Times `workflow(steps)` in one thread per agent."""
+def steps_per_second(workflow: Callable[[int], object], agents: int, steps: int, runs: int = 1) -> float:
+    """Times `workflow(steps)`, `runs` times over, in one thread per agent."""
     workflow(_WARM_UP_STEPS)
     start = time.perf_counter()
     with ThreadPoolExecutor(agents) as threads:
-        list(threads.map(workflow, [steps] * agents))
-    return agents * steps / (time.perf_counter() - start)
+        list(threads.map(workflow, [steps] * agents * runs))
+    return agents * runs * steps / (time.perf_counter() - start)
 
 
 async def steps_per_second_async(workflow: Callable[[int], Awaitable[object]], agents: int, steps: int) -> float:
@@ -40,12 +40,12 @@ async def steps_per_second_async(workflow: Callable[[int], Awaitable[object]], a
     return agents * steps / (time.perf_counter() - start)
 
 
-def langgraph_sync(file: Path, *, agents: int, steps: int) -> Rate:
+def langgraph_sync(file: Path, *, agents: int, steps: int, runs: int = 1) -> Rate:
     from langgraph.checkpoint.sqlite import SqliteSaver
 
     with SqliteSaver.from_conn_string(str(file)) as saver:
         graph = countdown_graph().compile(checkpointer=saver)
-        rate = steps_per_second(lambda count: graph.invoke(**invocation(count)), agents, steps)
+        rate = steps_per_second(lambda count: graph.invoke(**invocation(count)), agents, steps, runs)
     return Rate(f"LangGraph {version('langgraph')}", rate)
 
 

@@ -40,7 +40,7 @@ def async_steps(target: str | Path, key: str | None = None, *, agents: int, step
     return Rate("Onward (async)", uvloop.run(measure()))
 
 
-def langgraph_saver(file: Path, *, agents: int, steps: int, held: bool) -> Rate:
+def langgraph_saver(file: Path, *, agents: int, steps: int, runs: int, held: bool) -> Rate:
     """The peer's graph on our saver. If `held`, each thread is run as work, under a fenced lease."""
     from onward.langgraph import OnwardSaver
 
@@ -55,7 +55,7 @@ def langgraph_saver(file: Path, *, agents: int, steps: int, held: bool) -> Rate:
     with onward.connect(file) as client:
         saver = OnwardSaver(client)
         graph = countdown_graph().compile(checkpointer=saver)
-        return Rate(f"OnwardSaver{' (held)' * held}", steps_per_second(workflow, agents, steps))
+        return Rate(f"OnwardSaver{' (held)' * held}", steps_per_second(workflow, agents, steps, runs))
 
 
 def takeover_seconds(url: str, key: str) -> float:
