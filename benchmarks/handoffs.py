@@ -25,12 +25,15 @@ async def _measure(url: str, key: str, agents: int) -> float:
 
         async def post(path: str, **body: Any) -> Any:
             for _ in range(ATTEMPTS):
-                async with http.post(path, json=body) as reply:
-                    if reply.ok:
-                        return await reply.json()
-                    failure = f"{url}{path} answered {reply.status}: {await reply.text()}"
-                if reply.status < 500:
-                    break
+                try:
+                    async with http.post(path, json=body) as reply:
+                        if reply.ok:
+                            return await reply.json()
+                        failure = f"{url}{path} answered {reply.status}: {await reply.text()}"
+                    if reply.status < 500:
+                        break
+                except aiohttp.ClientConnectionError as error:  # the peer closes a connection after its own errors
+                    failure = f"{url}{path}: {error}"
                 print(f"  Sending again: {failure}", file=sys.stderr)
             raise RuntimeError(failure)
 

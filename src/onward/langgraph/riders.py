@@ -8,7 +8,7 @@ import asyncio
 import threading
 from collections.abc import Hashable
 
-WAIT_SECONDS = 0.002
+WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.002, 0.02
 MOST_RIDERS, MOST_BYTES = 16, 65_536  # so that they fit in a request beside the largest checkpoint
 
 Records = dict[str, bytes]
@@ -48,6 +48,7 @@ class AsyncRider(Rider):
 class Riders:
     def __init__(self, kind: type[Rider]) -> None:
         self._kind, self._lock = kind, threading.Lock()
+        self.trip_seconds = 0.0  # of the latest checkpoint. In a busy process both that and the instant are longer.
         self._waiting: dict[Hashable, list[Rider]] = {}
 
     async def ride(self, destination: Hashable, records: Records) -> bool:
@@ -58,7 +59,7 @@ class Riders:
                 return False
             self._waiting.setdefault(destination, []).append(rider)
         try:
-            has_arrived = await rider.wait(WAIT_SECONDS)
+            has_arrived = await rider.wait(max(WAIT_SECONDS, min(self.trip_seconds, LONGEST_WAIT_SECONDS)))
         finally:
             was_left = self._leave(destination, rider)
         if not (has_arrived or was_left):

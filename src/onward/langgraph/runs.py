@@ -14,7 +14,7 @@ from onward import AsyncWork, Error, Work
 from onward.client import OpenOptions
 from onward.langgraph.durability import DURABILITY
 from onward.langgraph.layout import COMMAND_SAVED, INPUT, INPUT_USED, THREADS, collection_of, decode_typed
-from onward.langgraph.threads import WORK, Threads
+from onward.langgraph.threads import WORK, InRun, Threads
 
 
 class Run:
@@ -25,8 +25,7 @@ class Run:
 
     def __init__(self, work: Work, input: Any, config: RunnableConfig) -> None:
         self.work, self.input = work, input
-        # The work is behind a function, so that a deep copy of the config still belongs to this run.
-        held = {WORK: lambda: work, DURABILITY: "sync"}
+        held = {WORK: InRun(work), DURABILITY: "sync"}
         self.config: RunnableConfig = {**config, "configurable": config["configurable"] | held}
 
     def __enter__(self) -> Self:

@@ -29,6 +29,16 @@ COMMAND_TASK = "00000000-0000-0000-0000-000000000000"  # LangGraph saves a `Comm
 CHANGES_AT_ONCE, BYTES_AT_ONCE = 5000, 8 * 1_048_576
 
 
+class InRun:
+    """What a run's config holds under WORK."""
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.is_input_used = work, False
+
+    def __deepcopy__(self, memo: object) -> "InRun":
+        return self  # a copy of the config still belongs to this run
+
+
 class Threads:
     def __init__(self, records: AsyncCollections, riders: Riders, serde: SerializerProtocol) -> None:
         self.records, self._riders, self.serde = records, riders, serde
@@ -52,19 +62,20 @@ class Threads:
         stored = Stored(namespace, where.get("checkpoint_id"), body, value_keys)
         changes[layout.checkpoint_key(namespace, checkpoint["id"])] = encode(stored)
         collection, work = destination = self._destination(where)
-        riders, is_saved = self._riders.pick_up(destination), False
+        if (run := where.get(WORK)) and not (namespace or run.is_input_used):
+            changes[INPUT_USED] = b""
+        riders, is_saved, began = self._riders.pick_up(destination), False, time.monotonic()
         try:
-            adding = {key: value for rider in reversed(riders) for key, value in rider.records.items()}
-            if WORK in where and not namespace:
-                adding[INPUT_USED] = b""
+            for rider in riders:
+                changes |= rider.records
             # Outside a run, each attempt may start the graph again, and would never use up the work's recoveries.
-            await self.records.write(
-                collection, changes, if_absent=adding, work=work, progress=WORK in where, idempotent=True
-            )
-            is_saved = True
+            await self.records.write(collection, changes, work=work, progress=run is not None, idempotent=True)
+            is_saved, self._riders.trip_seconds = True, time.monotonic() - began
         finally:
             for rider in riders:
                 rider.arrive(is_saved=is_saved)
+        if run and INPUT_USED in changes:
+            run.is_input_used = True
         return address(where["thread_id"], namespace, checkpoint["id"])
 
     async def put_writes(
@@ -76,7 +87,9 @@ class Threads:
 
         def record(entries: list[list[Any]]) -> tuple[str, bytes]:
             saved = Writes(time.time_ns(), task_path, task_id, self.serde.dumps_typed(entries))
-            return f"{prefix}{task_id}/{entries[0][0]}+{len(entries)}", encode(saved)
+            # A result has a key of its own, so nothing need be read to keep it from replacing an earlier one.
+            own = f"@{saved.saved_at}" if entries[0][0] >= 0 else ""
+            return f"{prefix}{task_id}/{entries[0][0]}+{len(entries)}{own}", encode(saved)
 
         indexed: list[list[Any]] = [
             [WRITES_IDX_MAP.get(channel, place), channel, value] for place, (channel, value) in enumerate(writes)
@@ -91,13 +104,15 @@ class Threads:
             adding[INPUT_USED] = b""
         if replacing or not await self._riders.ride(destination, adding):
             # A node that always fails writes too, and must still use up the run's recoveries.
-            await self.records.write(collection, replacing, if_absent=adding, work=work, progress=False)
+            await self.records.write(
+                collection, replacing | adding, work=work, progress=False, idempotent=not replacing
+            )
 
     def _destination(self, where: dict[str, Any]) -> tuple[str, Work | None]:
         """The thread's collection, and the work that fences a write to it: its run, or else the work around it."""
         collection = collection_of(where["thread_id"])
         if WORK in where:
-            return collection, where[WORK]()
+            return collection, where[WORK].work
         work = current_work()
         # The thread's own run is not lent to a call without its config, which would lack its durability and input.
         if work and self.records.can_fence(work) and work.workflow.metadata.get("collection") != collection:
