@@ -2,7 +2,7 @@
 
     c/NAMESPACE/CHECKPOINT              a checkpoint, without its larger values
     v/NAMESPACE/CHANNEL/VERSION         a channel's value, shared by every checkpoint that has that version
-    w/NAMESPACE/CHECKPOINT/TASK/PLACE   what a task wrote after that checkpoint
+    w/NAMESPACE/CHECKPOINT/TASK/PLACE   what a task wrote after that checkpoint; a result's key ends with its time
     run/...                             the latest run's input, and how much of it the graph has taken in
 
 Namespaces and channels may be of any length, so keys hold their digests.
