@@ -5,12 +5,12 @@ from html import escape
 
 from benchmarks.figures import Ratio
 
-WIDTH, ROW, LABELS, DECADE = 860, 26, 440, 150
+WIDTH, ROW, LABELS, DECADE = 860, 26, 410, 150
 
 
 def chart(ratios: list[Ratio]) -> str:
     def x(ratio: float) -> float:
-        return round(LABELS + 30 + DECADE * math.log10(ratio), 1)
+        return round(LABELS + 60 + DECADE * math.log10(ratio), 1)
 
     height = ROW * len(ratios) + 50
     parts = [f'<rect width="{WIDTH}" height="{height}" fill="#fff"/>']
