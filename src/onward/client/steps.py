@@ -4,7 +4,8 @@ import builtins
 import inspect
 import threading
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
@@ -40,31 +41,6 @@ class Run:
         self.as_current: Any = None  # what `current_work` returns, so that it is always the same object
 
 
-class _Using:
-    """Takes a name for this run. If its step raises, the name is free for another try."""
-
-    def __init__(self, run: Run, name: str) -> None:
-        self._run, self._name = run, name
-
-    def __enter__(self) -> None:
-        run, name = self._run, self._name
-        if not (isinstance(name, str) and 0 < len(name) <= 500 and name == storable(name)):
-            raise Error(
-                f"A step's name must be text of 1 to 500 characters, without NUL: {name!a:.80}", "INVALID_STEP_NAME"
-            )
-        with run.naming:
-            if name in run.used:
-                raise Error(
-                    f"{name!r} was already used in this run. Give each step a name of its own.", "DUPLICATE_STEP_NAME"
-                )
-            run.used.add(name)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind:
-            self._run.unsure.add(self._name)
-            self._run.used.discard(self._name)
-
-
 class Steps:
     """The part of `AsyncWork` that records and replays."""
 
@@ -83,7 +59,7 @@ class Steps:
 
         A crash before the result is recorded runs `fn` again, so use `effect` for what must not happen twice.
         """
-        with _Using(self._run, name):
+        with self._using(name):
             earlier = await self._earlier(name)
             if earlier and earlier.state == "done":
                 return await self._result_of(earlier, type)  # type: ignore[no-any-return]
@@ -117,7 +93,7 @@ class Steps:
         """
         if not isinstance(not_done, (tuple, builtins.type, UnionType)):
             raise TypeError("`not_done` must be an exception class, or a tuple of them.")
-        with _Using(self._run, name):
+        with self._using(name):
             earlier = await self._earlier(name)
             if earlier and earlier.state == "done":
                 return await self._result_of(earlier, type)  # type: ignore[no-any-return]
@@ -217,6 +193,27 @@ class Steps:
             reply = await self._read("list_steps", {"limit": 1000, "results": True, "cursor": page.next_cursor})
             page = decode(reply, type=Page[StepView])
             self._run.recorded |= {step.name: step for step in page.items}
+
+    @contextmanager
+    def _using(self, name: str) -> Iterator[None]:
+        """Take a name for this run. If its step raises, the name is free for another try."""
+        run = self._run
+        if not (isinstance(name, str) and 0 < len(name) <= 500 and name == storable(name)):
+            raise Error(
+                f"A step's name must be text of 1 to 500 characters, without NUL: {name!a:.80}", "INVALID_STEP_NAME"
+            )
+        with run.naming:
+            if name in run.used:
+                raise Error(
+                    f"{name!r} was already used in this run. Give each step a name of its own.", "DUPLICATE_STEP_NAME"
+                )
+            run.used.add(name)
+        try:
+            yield
+        except BaseException:
+            run.unsure.add(name)
+            run.used.discard(name)
+            raise
 
     async def _earlier(self, name: str) -> StepView | None:
         run = self._run

@@ -85,20 +85,13 @@ class Call:
 
     @property
     def is_plain_write(self) -> bool:
-        """If so, `start_write` queues it at once, with no task of its own."""
+        """If so, `start` queues it at once and returns a future, with no task of its own."""
         return self.operation.is_plain_write or bool(self.operation.rule and self._attempt)
 
     def start(self) -> Awaitable[Reply]:
-        if self.is_plain_write:
-            return self.start_write()
-        check_permission(self.operation, self.caller)
-        return self._handle()
-
-    def start_write(self) -> "asyncio.Future[Reply]":
         operation = self.operation
-        assert operation.rule
         check_permission(operation, self.caller)
-        return self.write(operation.rule)
+        return self.write(operation.rule) if operation.rule and self.is_plain_write else self._handle()
 
     async def _handle(self) -> Reply:
         service, weight = self.service, not getattr(self.request, "wait_seconds", 0)
@@ -144,7 +137,7 @@ class Call:
         return self.service.committer.submit(once, self.origin, needs, size=self._size, urgent=self.operation.urgent)
 
     async def write_here(self) -> Reply:
-        """As `start_write`, but on the calling thread: see `Committer.commit_here`."""
+        """As `start` for a plain write, but on the calling thread: see `Committer.commit_here`."""
         assert self.operation.rule
         check_permission(self.operation, self.caller)
         once, needs = self._once(self.operation.rule, ())

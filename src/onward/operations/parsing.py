@@ -118,11 +118,13 @@ def _splitter(kind: type[msgspec.Struct], *unread: str) -> Callable[[bytes], dic
 
 def _opaque_fields(operation: Operation, opaque: str, body: bytes, limit: int) -> dict[str, Any]:
     kind = operation.input
-    if len(body) > limit:
-        rest = len(body) - len(_splitter(kind, *kind.__struct_fields__)(body).get(opaque, b""))
-        if rest > limit:
+    if len(body) <= limit:
+        fields = _splitter(kind, opaque)(body or b"{}")
+    else:  # the other fields are measured before anything is built from them
+        parts = _splitter(kind, *kind.__struct_fields__)(body)
+        if (rest := len(body) - len(parts.get(opaque, b""))) > limit:
             raise too_large(limit, rest)
-    fields = _splitter(kind, opaque)(body or b"{}")
+        fields = {name: raw if name == opaque else _decode(raw) for name, raw in parts.items()}
     for name, value in fields.items():
         if "\0" in value if type(value) is str else name != opaque:
             _check(value, ["body", name])

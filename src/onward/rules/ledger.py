@@ -115,11 +115,10 @@ class Ledger:
     def get(self, kind: type[R], *key: Any) -> R | None:
         """The row, to be read only."""
         slot = (kind, key)
-        rows = self._changed if slot in self._changed else self.batch.changed
-        try:
-            return (rows if slot in rows else self.batch.stored)[slot]  # type: ignore[return-value]
-        except KeyError:
-            raise Missing([slot]) from None
+        for rows in (self._changed, self.batch.changed, self.batch.stored):
+            if slot in rows:
+                return rows[slot]  # type: ignore[return-value]
+        raise Missing([slot])
 
     def require(self, kind: type[R], *key: Any) -> R:
         row = self.get(kind, *key)

@@ -140,7 +140,8 @@ class Link:
             origin = Origin(caller, request_id, self._id)
             call = self._service.prepare(operation, request.body, origin, request.idempotency_key, self._api_key)
             if call.is_plain_write:
-                self._writes.add(future := call.start_write())
+                future = asyncio.ensure_future(call.start())
+                self._writes.add(future)
             else:
                 future = self._tasks[request.number] = asyncio.create_task(self._handle(request.number, call))
         except Exception as error:

@@ -213,9 +213,8 @@ class Postgres(Store):
         self.schema = schema
         self.types: dict[tuple[str, str], str] = {}
         self._pools: dict[str, Any] = {}
-        self.event_turn = (
-            asyncio.Lock()
-        )  # our lanes commit events in the order of their positions, for who follows them
+        # Our lanes commit events in the order of their positions, or whoever follows the list would skip some.
+        self.event_turn = asyncio.Lock()
         self._scans = asyncio.Semaphore(SCANS)
         self._tasks: list[asyncio.Task[None]] = []
         self._hint_due = asyncio.Event()

@@ -11,7 +11,7 @@ from onward.store.tables import TABLES, Table, Writes
 Statements = Iterator[tuple[str, Iterable[tuple[Any, ...]]]]  # each with the values of every time that it runs
 
 STEPS = TABLES[Step]
-SMALL_RESULT_BYTES = 4096  # a larger one has pages of its own anyway, so it is filed at once and written only once
+MAX_UNFILED_BYTES = 4096  # a larger result has pages of its own anyway, so it is filed at once and written only once
 
 
 def statements(writes: Writes) -> Statements:
@@ -40,11 +40,11 @@ def _deleting(table: Table, keys: list[Key]) -> Statements:
 
 def _inserting(table: Table, rows: list[Any]) -> Statements:
     if table is STEPS:
-        if small := [step for step in rows if len(step.result or b"") <= SMALL_RESULT_BYTES]:
+        if small := [step for step in rows if len(step.result or b"") <= MAX_UNFILED_BYTES]:
             yield _insert(table, "OR ROLLBACK INTO new_steps"), map(table.values, small)
         if len(small) == len(rows):
             return
-        rows = [step for step in rows if len(step.result or b"") > SMALL_RESULT_BYTES]
+        rows = [step for step in rows if len(step.result or b"") > MAX_UNFILED_BYTES]
     yield _insert(table, f"INTO {table.name}"), map(table.values, rows)
 
 
